@@ -37,8 +37,6 @@ type Config struct {
 
 	Upstreams, Fallbacks []upstream.Source
 	MaxConcurrent        int
-	// StubZones are the zones of the block's `forward` lines.
-	StubZones []string
 
 	// Kubernetes is nil if the block has no such plugin.
 	Kubernetes *Kubernetes
@@ -57,7 +55,7 @@ func (c *Config) Forwards() bool { return len(c.Upstreams) > 0 }
 
 // OwnsSuffix reports whether names under the suffix are answered here. A plain forwarder passes
 // them on, as a cluster may lie behind it.
-func (c *Config) OwnsSuffix() bool { return c.Kubernetes != nil || c.has("nodes") || c.has("suffix") }
+func (c *Config) OwnsSuffix() bool { return c.Kubernetes != nil || len(c.Nodes) > 0 || c.has("suffix") }
 
 func (c *Config) has(option string) bool { return c.seen[option] != nil }
 
@@ -133,7 +131,6 @@ func (c *Config) checkForwarding(forwards []stanza) error {
 		if c.Forwards() && slices.Contains(zones, ".") {
 			return c.errorf(f.head, "%q and nodebridge's upstream or fallback both forward every name; delete this forward line, and give its servers to upstream", f.head)
 		}
-		c.StubZones = append(c.StubZones, zones...)
 	}
 	return nil
 }

@@ -35,10 +35,8 @@ func Private(fqdn string, site []string) bool {
 	return !icann(lastLabel(fqdn)) || slices.ContainsFunc(site, func(domain string) bool { return Under(fqdn, domain) })
 }
 
-// SiteDomains keeps those of a resolver's search domains that lie outside the cluster.
-func (r *Rules) SiteDomains(search []string) []string {
-	return slices.DeleteFunc(slices.Clone(search), func(domain string) bool {
-		_, zone := r.cutZone(domain)
-		return zone != "" || Under(domain, r.Suffix)
-	})
+// InCluster reports whether fqdn lies in a cluster zone, or under the suffix.
+func (r *Rules) InCluster(fqdn string) bool {
+	_, zone := r.cutZone(fqdn)
+	return zone != "" || Under(fqdn, r.Suffix)
 }

@@ -37,6 +37,8 @@ type Options struct {
 	Upstreams, Fallbacks []Source
 	// Listeners are where our own queries come in.
 	Listeners []netip.AddrPort
+	// InCluster tells the cluster's search domains from the site's.
+	InCluster func(string) bool
 	// Cluster may be nil.
 	Cluster Cluster
 	// Label is the metrics' server label.
@@ -180,8 +182,8 @@ func (f *Forwarder) Stranded() bool {
 	return count(f.roster.Load().servers, func(s State) bool { return s != Looping }) == 0
 }
 
-// Search gives the files' search domains. The slice is replaced on a change, and never written to.
-func (f *Forwarder) Search() *[]string { return &f.roster.Load().search }
+// SiteDomains gives the site search domains. The caller must not change them.
+func (f *Forwarder) SiteDomains() []string { return f.roster.Load().search }
 
 // Status is what became of one entry of a source.
 type Status struct {
@@ -217,7 +219,7 @@ func (r *roster) describe() string {
 		parts = append(parts, fmt.Sprintf("%s %s is %s (%s)", s.Role, what, s.State, s.Reason))
 	}
 	if len(r.search) > 0 {
-		parts = append(parts, fmt.Sprintf("search domains %+q", r.search))
+		parts = append(parts, fmt.Sprintf("site search domains %+q", r.search))
 	}
 	return strings.Join(parts, "; ")
 }

@@ -54,15 +54,11 @@ func (s *server) monitor(ctx context.Context) {
 		s.transport.expire(time.Now().Add(-idleTime))
 
 		h := s.snapshot()
-		kick := s.kick
-		if !h.state.awake() {
-			kick = nil // nobody waits for it, so its pace is enough
-		}
 		rest := h.interval()
 		if first && h.state == Healthy {
 			rest = 0 // the first probe may have missed the server's cache, so measure again
 		}
-		if !sleep(ctx, examinationGap, nil) || !sleep(ctx, rest, kick) {
+		if !sleep(ctx, examinationGap, nil) || !sleep(ctx, rest, s.kick) {
 			return
 		}
 	}

@@ -41,16 +41,12 @@ func (p plan) equal(o plan) bool {
 // planner turns sources into a plan.
 type planner struct {
 	plan
-	listeners    []netip.AddrPort
-	own          []netip.Addr
-	isClusterDNS func(netip.Addr) bool
+	*Options
+	own []netip.Addr
 }
 
 func (f *Forwarder) readSources() plan {
-	p := planner{listeners: f.options.Listeners, own: ownAddrs(), isClusterDNS: func(netip.Addr) bool { return false }}
-	if f.options.Cluster != nil {
-		p.isClusterDNS = f.options.Cluster.IsClusterDNS
-	}
+	p := planner{Options: &f.options, own: ownAddrs()}
 	for role, sources := range [][]Source{Upstream: f.options.Upstreams, Fallback: f.options.Fallbacks} {
 		for _, source := range sources {
 			if source.Path == "" {
@@ -76,7 +72,7 @@ func (p *planner) addTyped(endpoint Endpoint, role Role) {
 	e := entry{Endpoint: endpoint, role: role, source: "Corefile", text: endpoint.String()}
 	ip := endpoint.Addr.Addr()
 	local := ip.IsLoopback() || slices.Contains(p.own, ip.WithZone(""))
-	if slices.ContainsFunc(p.listeners, func(l netip.AddrPort) bool {
+	if slices.ContainsFunc(p.Listeners, func(l netip.AddrPort) bool {
 		return l == endpoint.Addr || l.Addr().IsUnspecified() && l.Port() == endpoint.Addr.Port() && local
 	}) {
 		e.skipped = "our own listener"
@@ -100,7 +96,7 @@ func (p *planner) addFile(path string, file resolvconf.File, role Role) {
 		p.add(e)
 	}
 	for _, domain := range file.Search {
-		if len(p.search) < maxSearch && !slices.Contains(p.search, domain) {
+		if len(p.search) < maxSearch && !p.InCluster(domain) && !slices.Contains(p.search, domain) {
 			p.search = append(p.search, domain)
 		}
 	}
@@ -120,7 +116,7 @@ func (p *planner) whySkip(ns resolvconf.Nameserver) string {
 		return fmt.Sprintf("malformed: line %d needs one plain IP address", ns.Line)
 	case slices.Contains(p.own, ip):
 		return "one of our own addresses"
-	case p.isClusterDNS(ip):
+	case p.Cluster != nil && p.Cluster.IsClusterDNS(ip):
 		return "the cluster DNS Service, which is us"
 	}
 	return ""

@@ -81,7 +81,9 @@ func (s *server) observe(e event, reason string) {
 			s.metrics.loops.Inc()
 		}
 		s.forwarder.stateChanged(s, state, reason)
-		s.examine() // so that the monitor takes up the new state's pace
+	}
+	if wasAwake && !state.awake() {
+		s.examine() // so that the monitor takes up the quicker pace
 	}
 }
 

@@ -1,0 +1,22 @@
+// Command coredns is all of stock CoreDNS, with the nodebridge plugin.
+package main
+
+import (
+	"log"
+
+	"github.com/coredns/caddy"
+	"github.com/coredns/coredns/core/dnsserver"
+	_ "github.com/coredns/coredns/core/plugin"
+	"github.com/coredns/coredns/coremain"
+
+	"example.com/nodebridge/internal/version"
+	"example.com/nodebridge/plugin/nodebridge"
+)
+
+func main() {
+	if err := dnsserver.SetDirectives(nodebridge.InsertDirective(dnsserver.Directives)); err != nil {
+		log.Fatal(err)
+	}
+	caddy.AppVersion += "+nodebridge-" + version.Version
+	coremain.Run()
+}
