@@ -148,7 +148,7 @@ func (r *Relay) Stop() {
 	r.cluster.work.Wait()
 }
 
-// ServeDNS takes queries with one question, as dns.Server lets no other through.
+// ServeDNS sends a query down one of the two paths.
 func (r *Relay) ServeDNS(w dns.ResponseWriter, query *dns.Msg) {
 	if len(query.Question) != 1 {
 		_ = w.WriteMsg(new(dns.Msg).SetRcode(query, dns.RcodeFormatError))
