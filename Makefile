@@ -32,6 +32,12 @@ test: build bin/stock ## Run the unit tests with the race detector, then the int
 e2e: build bin/stock ## Run the tests on a real two-node cluster; needs root
 	go test -count=1 -p 1 -timeout 25m -tags=grpcnotrace,e2e ./test/e2e/...
 
+bench: bin/coredns bin/stock ## Measure against stock CoreDNS and Unbound: make bench [SUITES=rate]
+	PATH="$$PATH:/usr/sbin" go run ./test/bench $(SUITES)
+
+soak: ## Check for 20 minutes under churn that memory and goroutines stay flat
+	$(MAKE) bench SUITES=soak
+
 lint: ## Run golangci-lint and go vet on all code
 	golangci-lint run
 	go vet -tags=grpcnotrace,e2e ./...

@@ -39,6 +39,8 @@ type ControlPlane struct {
 	// Client is Admin's.
 	Client *kubernetes.Clientset
 	Config *rest.Config
+	// EtcdURL lets a test change the data behind the API server's back.
+	EtcdURL string
 
 	dir       string
 	apiArgs   []string
@@ -61,9 +63,10 @@ func Start(ctx context.Context, flags ...string) (_ *ControlPlane, err error) {
 		}
 	}()
 
-	etcdURL, peerURL := fmt.Sprint("http://127.0.0.1:", proc.FreePort()), fmt.Sprint("http://127.0.0.1:", proc.FreePort())
+	cp.EtcdURL = fmt.Sprint("http://127.0.0.1:", proc.FreePort())
+	peerURL := fmt.Sprint("http://127.0.0.1:", proc.FreePort())
 	cp.etcd, err = proc.Start(programs.Etcd, "--data-dir", cp.path("etcd"), "--unsafe-no-fsync", "--log-level", "error",
-		"--listen-client-urls", etcdURL, "--advertise-client-urls", etcdURL, "--listen-peer-urls", peerURL)
+		"--listen-client-urls", cp.EtcdURL, "--advertise-client-urls", cp.EtcdURL, "--listen-peer-urls", peerURL)
 	if err != nil {
 		return nil, err
 	}
@@ -71,7 +74,7 @@ func Start(ctx context.Context, flags ...string) (_ *ControlPlane, err error) {
 	if err := cp.writeCredentials("https://127.0.0.1:" + port); err != nil {
 		return nil, err
 	}
-	cp.apiArgs = append([]string{programs.APIServer, "--etcd-servers", etcdURL, "--bind-address", "127.0.0.1", "--secure-port", port,
+	cp.apiArgs = append([]string{programs.APIServer, "--etcd-servers", cp.EtcdURL, "--bind-address", "127.0.0.1", "--secure-port", port,
 		// It insists on an address that is not loopback. Nothing ever connects to this one.
 		"--advertise-address", "192.0.2.1", "--endpoint-reconciler-type", "none",
 		"--tls-cert-file", cp.path("tls.crt"), "--tls-private-key-file", cp.path("tls.key"),

@@ -1,0 +1,150 @@
+//go:build linux
+
+package main
+
+import (
+	"fmt"
+	"log"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"example.com/nodebridge/test/controlplane"
+	"example.com/nodebridge/test/harness"
+	"example.com/nodebridge/test/scenario"
+)
+
+// large measures at Kubernetes' largest supported size.
+func (b *bench) large() {
+	big, little, resolvConf := b.cluster(largest), b.cluster(small), b.site()
+	short, full := b.queries(largest.services, serviceName), b.queries(largest.services, fullName)
+
+	loads := []*load{
+		{name: "nodebridge: short name, 10,000 Services", server: b.coreDNS(serverCore, harness.Ours, kubeadm(big, nodebridge(resolvConf))), from: nodeIP, queries: short, rcode: noError},
+		{name: "nodebridge: short name, 1,000 Services", server: b.coreDNS(serverCore, harness.Ours, kubeadm(little, nodebridge(resolvConf))), from: nodeIP, queries: b.queries(small.services, serviceName), rcode: noError},
+		{name: "stock: full name, 10,000 Services", server: b.coreDNS(serverCore, harness.Stock, kubeadm(big, forward(resolvConf, ""))), from: podIP, queries: full, rcode: noError},
+	}
+	loads = append(loads, &load{name: "nodebridge: a pod's full name, 10,000 Services", server: loads[0].server, from: podIP, queries: full, rcode: noError})
+	b.measure(loads...)
+	b.target(ratio(loads[0], loads[1]) >= 0.9, "The rate with 10,000 Services against 1,000: %.2f (must: 0.9)", ratio(loads[0], loads[1]))
+	b.target(ratio(loads[3], loads[2]) >= 1, "A pod's cluster name against stock, with 10,000 Services: %.2f (must: 1.0)", ratio(loads[3], loads[2]))
+	for _, l := range loads {
+		l.server.Kill()
+	}
+	little.Stop()
+
+	ours := b.coreDNS(anyCore, harness.Ours, kubeadm(big, nodebridge(resolvConf)))
+	b.freshness(big, ours)
+	b.memory(big, ours, b.coreDNS(anyCore, harness.Stock, kubeadm(big, forward(resolvConf, ""))), short, full)
+}
+
+func (b *bench) memory(cp *controlplane.ControlPlane, ours, stock *server, short, full string) {
+	fmt.Println("\n| Peak memory | nodebridge | stock |\n|---|--:|--:|")
+	row := func(name string) { fmt.Printf("| %s | %.0f MiB | %.0f MiB |\n", name, ours.peakMiB(), stock.peakMiB()) }
+	row("after the start")
+	for _, l := range []*load{{server: ours, from: nodeIP, queries: short}, {server: ours, from: podIP, queries: full}, {server: stock, from: nodeIP, queries: full}, {server: stock, from: podIP, queries: full}} {
+		l.name, l.rcode = "memory", noError
+		b.dnsperf(l, "-l", "5")
+	}
+	row("and load")
+
+	// An API server that restarts has no history, so every watch must list again.
+	cp.KillAPI()
+	headless := scenario.Service("team-0", "relisted", "None")
+	pod := scenario.Member("team-0", "relisted", 0, "relisted", "10.199.0.1")
+	check(cp.Store(b.ctx, headless, pod, scenario.Endpoints(headless, []*corev1.Pod{pod}), scenario.Node("relisted", "192.169.0.1")))
+	check(cp.StartAPI(b.ctx))
+	check(ours.Await(b.ctx, 5*time.Minute, func() bool {
+		return ours.client("192.169.0.1").Ask("relisted-0") == "10.199.0.1" && ours.client(nodeIP).Ask("relisted") == "10.199.0.1" &&
+			stock.client(podIP).Ask("relisted.team-0.svc.cluster.local") == "10.199.0.1"
+	}))
+	time.Sleep(3 * time.Second)
+	row("and a relist")
+	fmt.Println()
+	b.target(ours.peakMiB() <= 1.2*stock.peakMiB(), "Peak memory against stock: %.2f (must: 1.2)", ours.peakMiB()/stock.peakMiB())
+}
+
+// freshness times a member's change of address, from the moment that the write is sent.
+func (b *bench) freshness(cp *controlplane.ControlPlane, ours *server) {
+	const perSecond, changes = 200, 4000
+	log.Print("changing members")
+	var mu sync.Mutex
+	var written, answered []float64
+	var wg sync.WaitGroup
+	tick := time.NewTicker(time.Second / perSecond)
+	defer tick.Stop()
+	for i := range changes {
+		<-tick.C
+		wg.Go(func() {
+			pod, ip, start := member(i), nth("10.220.0.1", i), time.Now()
+			patch := fmt.Appendf(nil, `{"status":{"podIP":%q,"podIPs":[{"ip":%[1]q}]}}`, ip)
+			get(cp.Client.CoreV1().Pods(pod.Namespace).Patch(b.ctx, pod.Name, types.MergePatchType, patch, metav1.PatchOptions{}, "status"))
+			write := time.Since(start)
+			for ours.client(nodeIP).Ask(pod.Name+"."+pod.Namespace) != ip && time.Since(start) < 10*time.Second {
+				time.Sleep(500 * time.Microsecond)
+			}
+			total := time.Since(start)
+			mu.Lock()
+			defer mu.Unlock()
+			written, answered = append(written, 1000*write.Seconds()), append(answered, 1000*total.Seconds())
+		})
+	}
+	wg.Wait()
+	var since []float64
+	for i := range answered {
+		since = append(since, answered[i]-written[i])
+	}
+	fmt.Println("\n| At 200 changes a second | Median | p99 |\n|---|--:|--:|")
+	for i, name := range []string{"the write alone", "from sending the write to the new answer", "from the write's reply to the new answer"} {
+		times := [][]float64{written, answered, since}[i]
+		fmt.Printf("| %s | %.1f ms | %.1f ms |\n", name, median(times), percentile(times, 0.99))
+	}
+	fmt.Println()
+	b.target(percentile(since, 0.99) <= 50, "From an API write to the new answer, p99: %.1f ms (must: 50 ms)", percentile(since, 0.99))
+}
+
+// growth checks that memory and time grow no faster than the objects.
+func (b *bench) growth() {
+	cp, resolvConf := b.cluster(size{nodes: small.nodes}), b.site()
+	type point struct{ objects, mib, cpu float64 }
+	start := func(objects int, resource string) (*server, point) {
+		s := b.coreDNS(serverCore, harness.Ours, kubeadm(cp, nodebridge(resolvConf)))
+		check(s.Await(b.ctx, 5*time.Minute, func() bool {
+			return s.coreDNS.Metric("coredns_nodebridge_index_objects", resource) >= float64(objects)
+		}))
+		return s, point{float64(objects), s.peakMiB(), s.cpu().Seconds()}
+	}
+	series := func(what, resource string, sizes []int, add func(from, to int), l func(n int) *load) {
+		var points []point
+		for i, n := range sizes {
+			add(append([]int{0}, sizes...)[i], n)
+			s, p := start(n, resource)
+			next := l(n)
+			next.name, next.server, next.from = fmt.Sprintf("%d %s", n, what), s, nodeIP
+			points = append(points, p)
+			b.measure(next)
+			fmt.Printf("- %s: %.0f MiB and %.2f s of CPU to start\n", next.name, p.mib, p.cpu)
+			s.Kill()
+		}
+		few, many := points[0], points[1]
+		b.target(many.mib/few.mib <= many.objects/few.objects && many.cpu/few.cpu <= many.objects/few.objects,
+			"%.0f times the %s take %.1f times the memory and %.1f times the CPU to start", many.objects/few.objects, what, many.mib/few.mib, many.cpu/few.cpu)
+	}
+
+	series("namespaces that clash", "services", []int{500, 5000}, func(from, to int) {
+		b.store(cp, from, to, func(i int) controlplane.Object { return namespace(fmt.Sprint("clash-", i)) })
+		b.store(cp, from, to, func(i int) controlplane.Object { return scenario.Service(fmt.Sprint("clash-", i), "redis", "None") })
+	}, func(int) *load { return &load{queries: b.file("redis A\n"), rcode: "NXDOMAIN"} })
+
+	series("members", "pods", []int{15_000, 150_000}, func(from, to int) {
+		b.store(cp, from, to, func(i int) controlplane.Object { return member(i) })
+	}, func(n int) *load {
+		return &load{rcode: noError, queries: b.queries(n, func(i int) string {
+			pod := member(i)
+			return pod.Name + "." + pod.Namespace
+		})}
+	})
+}
