@@ -24,6 +24,7 @@ spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
       priorityClassName: system-node-critical
+      terminationGracePeriodSeconds: 10
       nodeSelector:
         kubernetes.io/os: linux
       tolerations:

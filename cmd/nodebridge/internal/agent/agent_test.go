@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes/fake"
+	k8stesting "k8s.io/client-go/testing"
 	"sigs.k8s.io/kustomize/api/krusty"
 	"sigs.k8s.io/kustomize/kyaml/filesys"
 	"sigs.k8s.io/yaml"
@@ -70,7 +71,10 @@ func cluster(down string, statuses ...corev1.ContainerStatus) *fake.Clientset {
 		pod.Labels["pod-template-generation"] = "1"
 		objects = append(objects, node, pod)
 	}
-	return fake.NewClientset(objects...)
+	client := fake.NewClientset(objects...)
+	// A deleted pod's replacement fares as it did.
+	client.PrependReactor("delete", "pods", func(k8stesting.Action) (bool, runtime.Object, error) { return true, nil, nil })
+	return client
 }
 
 func TestRollouts(t *testing.T) {

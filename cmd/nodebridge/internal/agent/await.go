@@ -71,7 +71,7 @@ func judgeUnwiring(pod *corev1.Pod) verdict {
 	switch exit := lastExit(status); {
 	case exit != nil && exit.ExitCode == 0:
 		return verdict{outcome: done}
-	case imageFault(status): // then no agent of this image has run there either
+	case imageFault(status): // an agent that ran there has unwired the node as it stopped
 		return verdict{skipped, waitingReason(status)}
 	case exit != nil && status.RestartCount > 0:
 		return verdict{failed, exitReason(exit)}

@@ -72,9 +72,11 @@ func podSpec(o Options) corev1.PodSpec {
 		AutomountServiceAccountToken: new(false),
 		EnableServiceLinks:           new(false),
 		PriorityClassName:            "system-node-critical",
-		ImagePullSecrets:             o.PullSecrets,
-		NodeSelector:                 map[string]string{corev1.LabelOSStable: "linux"},
-		Tolerations:                  []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
+		// Stopping takes under five seconds, and an agent that hangs must not keep its port for long.
+		TerminationGracePeriodSeconds: new(int64(10)),
+		ImagePullSecrets:              o.PullSecrets,
+		NodeSelector:                  map[string]string{corev1.LabelOSStable: "linux"},
+		Tolerations:                   []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
 		Affinity: &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{
 			RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{
 				NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{notOptedOut}}},

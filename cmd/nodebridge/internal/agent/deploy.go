@@ -23,6 +23,7 @@ func Rights(namespace string) []authorizationv1.ResourceAttributes {
 	rights := []authorizationv1.ResourceAttributes{
 		{Verb: "list", Resource: "nodes"},
 		{Verb: "list", Resource: "pods", Namespace: namespace},
+		{Verb: "delete", Resource: "pods", Namespace: namespace},
 	}
 	for _, verb := range []string{"get", "create", "update", "delete"} {
 		rights = append(rights, authorizationv1.ResourceAttributes{Verb: verb, Group: "apps", Resource: "daemonsets", Namespace: namespace})
@@ -61,6 +62,9 @@ func Deploy(ctx context.Context, client kubernetes.Interface, o Options, progres
 	if err != nil {
 		return fmt.Errorf("write DaemonSet %s/%s: %w", o.Namespace, Name, err)
 	}
+	if err := replaceFailed(ctx, client, o.Namespace); err != nil {
+		return fmt.Errorf("restart the agents that have failed: %w", err)
+	}
 	if err := await(ctx, client, o.Namespace, wiring, progress); err != nil {
 		return fmt.Errorf("%w\nMend that and run the command again, or leave a node out with `kubectl label node NAME %s=off`", err, optOutLabel)
 	}
@@ -80,6 +84,22 @@ func Remove(ctx context.Context, client kubernetes.Interface, namespace string, 
 		return fmt.Errorf("%w\nRun `nodebridge node undo` on those nodes, then `kubectl -n %s delete daemonset %s`, then this command again", err, namespace, Name)
 	}
 	return remove(ctx, client, namespace)
+}
+
+// replaceFailed spares a node that has been mended the kubelet's back-off, and us its stale verdict.
+func replaceFailed(ctx context.Context, client kubernetes.Interface, namespace string) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	pods, _, err := podsByNode(ctx, client, namespace)
+	for _, pod := range pods {
+		if judgeWiring(pod).outcome != failed {
+			continue
+		}
+		if err := client.CoreV1().Pods(namespace).Delete(ctx, pod.Name, metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {
+			return err
+		}
+	}
+	return err
 }
 
 func create(ctx context.Context, client kubernetes.Interface, ds *appsv1.DaemonSet) error {

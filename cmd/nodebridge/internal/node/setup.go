@@ -58,6 +58,7 @@ func setup(ctx context.Context, out io.Writer, h *host.Host, s host.Settings, dr
 	}
 	fmt.Fprintf(out, "Found %s.\n", plan.Found())
 	printEdit(out, plan.Edit)
+	printEdit(out, plan.Uplink)
 	if plan.Link && !h.Resolved.Attached(ctx, s) {
 		fmt.Fprintf(out, "systemd-resolved:\n  + link %s, with server %s, search domain %s, routes for %s and svc, and no default route\n",
 			host.LinkName, host.LinkAddr, s.Suffix, s.Zone)

@@ -41,7 +41,7 @@ func undoCommand() *cobra.Command {
 }
 
 func undo(ctx context.Context, out io.Writer, h *host.Host, dryRun bool) error {
-	edit, err := h.Removal()
+	edits, err := h.Removals()
 	if err != nil {
 		return err
 	}
@@ -51,12 +51,14 @@ func undo(ctx context.Context, out io.Writer, h *host.Host, dryRun bool) error {
 			return err
 		}
 	}
-	printEdit(out, edit)
+	for _, edit := range edits {
+		printEdit(out, edit)
+	}
 	if linked {
 		fmt.Fprintf(out, "systemd-resolved:\n  - link %s\n", host.LinkName)
 	}
 	switch {
-	case !linked && !edit.Pending():
+	case !linked && len(edits) == 0:
 		fmt.Fprintln(out, "This host is not wired: there is nothing to undo.")
 	case dryRun:
 		fmt.Fprintln(out, "This was a dry run: nothing was changed.")

@@ -146,9 +146,10 @@ func (c *Checker) wiring(ctx context.Context) *gap {
 	} else if err != nil {
 		return &gap{err.Error(), "mend that, and " + setup, false}
 	}
+	plan.Uplink = host.Edit{} // that file is the pods', not this host's
 	if !c.Host.Wired(ctx, plan, c.Settings) {
-		removal, _ := c.Host.Removal() // Plan has read the same file
-		return &gap{"found " + plan.Found(), setup, !removal.Pending() && !c.Host.Resolved.HasLink()}
+		ours, _ := c.Host.Removals() // Plan has reported any fault in resolv.conf
+		return &gap{"found " + plan.Found(), setup, len(ours) == 0 && !c.Host.Resolved.HasLink()}
 	}
 	if _, err := ask(ctx, "udp", c.relay(plan), "_caller."+c.Settings.Suffix, dns.TypeTXT); err != nil {
 		return &gap{fmt.Sprintf("it points to the relay at %s, which does not run (%s)", c.relay(plan).Addr(), cause(err)),

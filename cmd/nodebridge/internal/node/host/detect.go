@@ -46,7 +46,9 @@ type Plan struct {
 	Mechanism Mechanism
 	// Evidence says how we know.
 	Evidence string
-	Edit     Edit
+	// Edit is for the file that /etc/resolv.conf leads to, and Uplink for the one of systemd-resolved's
+	// that the kubelet hands to pods, if that is another.
+	Edit, Uplink Edit
 	// Loopback is set if the relay goes first in resolv.conf, and so gets outside names too, for Site.
 	Loopback bool
 	Site     []netip.Addr
@@ -79,6 +81,7 @@ func (h *Host) Plan(ctx context.Context, s Settings) (Plan, error) {
 	}
 	if strings.TrimPrefix(file, "/usr") == staticFile {
 		p.Mechanism, p.Link, p.Evidence = SystemResolved, true, p.Evidence+" never changes"
+		p.Uplink = h.tidyUplink(s.Suffix)
 		p.Warnings = []string{"that file takes no search domain, so bare names work only through nss-resolve; link " + resolvConf + " to " + stubFile}
 		return p, nil
 	}
@@ -103,8 +106,24 @@ func (h *Host) Plan(ctx context.Context, s Settings) (Plan, error) {
 		add.search, p.AwaitsDaemon = nil, true // the daemon adds the suffix from our link; we only move it to the end
 	}
 	p.Edit = Edit{Path: file, Before: before, After: addLines(site, add)}
+	if p.Link && file != uplinkFile {
+		p.Uplink = h.tidyUplink(s.Suffix)
+	}
 	p.warn(site)
+	if _, err := h.Root.Read("/etc/alpine-release"); err == nil && p.Loopback {
+		p.Warnings = append(p.Warnings, "musl asks all nameservers at once, so only programs with Go's resolver can rely on cluster names here")
+	}
 	return p, nil
+}
+
+// tidyUplink moves the suffix to the end, as the daemon lists its links' domains in no fixed order.
+// It also drops the relay's address, which the daemon copies from a plain resolv.conf.
+func (h *Host) tidyUplink(suffix string) Edit {
+	edit, _ := h.removal(uplinkFile) // the node resolves without it, and Unwire reports the fault
+	if slices.Contains(searchOf(edit.After), suffix) {
+		edit.After = addLines(edit.After, additions{search: h.searchList(edit.After, suffix)})
+	}
+	return edit
 }
 
 // classify takes the file as it is without our lines.

@@ -123,7 +123,7 @@ func writeLike(name, text, model string) error {
 	}
 	label := make([]byte, 256)
 	if n, err := unix.Getxattr(model, "security.selinux", label); err == nil {
-		_ = unix.Setxattr(name, "security.selinux", label[:n], 0) // else it has the directory's, as after an editor
+		_ = unix.Fsetxattr(int(f.Fd()), "security.selinux", label[:n], 0) // else it has the directory's, as after an editor
 	}
 	owner := info.Sys().(*syscall.Stat_t)
 	_, err = f.WriteString(text)

@@ -1,6 +1,7 @@
 package host
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -59,7 +60,7 @@ func ownAddrs() (own []netip.Addr) {
 
 // Wired reports whether the plan leaves nothing to do.
 func (h *Host) Wired(ctx context.Context, p Plan, s Settings) bool {
-	return !p.Edit.Pending() && h.Resolved.HasLink() == p.Link && (!p.Link || h.Resolved.Attached(ctx, s))
+	return !p.Edit.Pending() && !p.Uplink.Pending() && h.Resolved.HasLink() == p.Link && (!p.Link || h.Resolved.Attached(ctx, s))
 }
 
 // Wire carries out a plan. It calls listen for an address of the relay before it sends anything there.
@@ -75,9 +76,11 @@ func (h *Host) Wire(ctx context.Context, p Plan, s Settings, listen func(netip.A
 		}
 	}
 	h.wired = p.Edit.Path
-	// The file comes first, as the daemon may rewrite it when the link changes.
-	if err := h.Root.apply(p.Edit); err != nil {
-		return err
+	// The files come first, as the daemon may rewrite them when the link changes.
+	for _, edit := range []Edit{p.Edit, p.Uplink} {
+		if err := h.Root.apply(edit); err != nil {
+			return err
+		}
 	}
 	if !p.Link {
 		return h.Resolved.Detach()
@@ -85,8 +88,25 @@ func (h *Host) Wire(ctx context.Context, p Plan, s Settings, listen func(netip.A
 	return h.Resolved.Attach(ctx, s, func() error { return listen(LinkAddr) })
 }
 
-// Removal gives the edit that takes our lines out of resolv.conf.
-func (h *Host) Removal() (Edit, error) { return h.removal(resolvConf) }
+// Removals gives the edits that take our lines out of the files that have any.
+func (h *Host) Removals() (edits []Edit, err error) {
+	for _, file := range h.files() {
+		edit, err := h.removal(file)
+		if err != nil {
+			return nil, err
+		}
+		if edit.Pending() && !slices.Contains(edits, edit) {
+			edits = append(edits, edit)
+		}
+	}
+	return edits, nil
+}
+
+// files are those that may hold lines of ours. systemd-resolved can be slow to drop the relay's
+// address from its own, and stock CoreDNS must not inherit that.
+func (h *Host) files() []string {
+	return []string{resolvConf, cmp.Or(h.wired, resolvConf), uplinkFile}
+}
 
 func (h *Host) removal(name string) (Edit, error) {
 	file, err := h.Root.resolve(name)
@@ -111,10 +131,8 @@ func (h *Host) removal(name string) (Edit, error) {
 // Unwire removes our lines and our link, whatever the host's mechanism is by now.
 func (h *Host) Unwire() error {
 	var errs []error
-	for _, file := range slices.Compact([]string{resolvConf, h.wired}) {
-		if file != "" {
-			errs = append(errs, h.unwireFile(file))
-		}
+	for _, file := range h.files() {
+		errs = append(errs, h.unwireFile(file))
 	}
 	return errors.Join(append(errs, h.Resolved.Detach())...)
 }

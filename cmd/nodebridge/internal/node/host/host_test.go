@@ -110,6 +110,7 @@ func TestMachines(t *testing.T) {
 			mechanism: NetworkManager, loopback: true, search: "lan",
 		},
 		"three servers": {files: files{resolvConf: site + "nameserver 192.0.2.2\nnameserver 2001:db8::3\n"}, mechanism: Plain, loopback: true, note: "2001:db8::3 stays"},
+		"Alpine":        {files: files{resolvConf: site, "/etc/alpine-release": "3.22\n"}, mechanism: Plain, loopback: true, note: "musl asks"},
 		"ndots":         {files: files{resolvConf: site + "options ndots:5 # rotate\n"}, mechanism: Plain, loopback: true, note: "ndots:5"},
 		"a long list":   {files: files{resolvConf: site + "search " + strings.Repeat("abcdefghi.", 15) + "test\n"}, mechanism: Plain, loopback: true, note: "musl"},
 	} {
@@ -170,11 +171,21 @@ func TestHostsThatAreLeftAlone(t *testing.T) {
 			if _, ok := errors.AsType[*UnsupportedError](err); !ok || !strings.Contains(err.Error(), c.want) {
 				t.Errorf("got %v, want %q", err, c.want)
 			}
-			if edit, err := h.Removal(); edit.Pending() || err != nil {
-				t.Errorf("undo would do %+v, %v", edit, err)
+			if edits, err := h.Removals(); len(edits) > 0 || err != nil {
+				t.Errorf("undo would do %+v, %v", edits, err)
 			}
 		})
 	}
+}
+
+func TestTheFileThatPodsInherit(t *testing.T) {
+	const site, copied = "nameserver 192.0.2.1\nsearch nodebridge.cluster.local lan\n", "nameserver 127.0.0.153\n"
+	h := machine(t, files{resolvConf: "-> " + stubFile, stubFile: "nameserver 127.0.0.53\n", uplinkFile: copied + site})
+	wire(t, h)
+	wantFile(t, h, uplinkFile, site+marked("search lan nodebridge.cluster.local"))
+	files{uplinkFile: copied + site}.write(t, h.Root)
+	must(t, h.Unwire())
+	wantFile(t, h, uplinkFile, site)
 }
 
 func TestTheHostsOwnDomainStays(t *testing.T) {
