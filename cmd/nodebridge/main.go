@@ -13,6 +13,7 @@ import (
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	_ "k8s.io/client-go/plugin/pkg/client/auth" // the kubeconfigs that kubectl takes
 
+	"example.com/nodebridge/cmd/nodebridge/internal/explain"
 	"example.com/nodebridge/cmd/nodebridge/internal/install"
 	"example.com/nodebridge/cmd/nodebridge/internal/node"
 	"example.com/nodebridge/cmd/nodebridge/internal/terminal"
@@ -42,7 +43,7 @@ func root() *cobra.Command {
 	kube := genericclioptions.NewConfigFlags(true)
 	kube.AddFlags(cmd.PersistentFlags())
 
-	cmd.AddCommand(install.Command(kube), install.UninstallCommand(kube), withoutGlobalHelp(node.Command(), cmd), &cobra.Command{
+	cmd.AddCommand(install.Command(kube), install.UninstallCommand(kube), explain.Command(kube), withoutGlobalHelp(node.Command(), cmd), &cobra.Command{
 		Use:   "version",
 		Short: "Print the release",
 		Args:  cobra.NoArgs,

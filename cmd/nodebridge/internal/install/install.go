@@ -150,11 +150,17 @@ func (s *session) confirm(ctx context.Context, p *plan) error {
 	if _, err := s.awaitRollout(ctx, p.want); err != nil {
 		return err
 	}
-	s.record = p.record
+	s.record, p.record.Undo = p.record, nil
 	return s.settle(ctx)
 }
 
+// settle clears what this run, or an interrupted one, needed only while it was under way.
 func (s *session) settle(ctx context.Context) error {
+	if s.record.Undo != nil {
+		if err := s.removeTrial(ctx); err != nil {
+			return err
+		}
+	}
 	if err := s.restoreStrategy(ctx); err != nil {
 		return err
 	}

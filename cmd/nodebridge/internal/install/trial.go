@@ -38,7 +38,7 @@ func (s *session) try(ctx context.Context, p *plan) (err error) {
 	}
 	pods := s.client.CoreV1().Pods(s.namespace)
 	pod, err := pods.Create(ctx, trialPod(p, s.timeout), metav1.CreateOptions{})
-	if apierrors.IsForbidden(err) { // a quota, or a policy against bare pods
+	if apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) { // a quota, or a policy against bare pods
 		s.out.printf("  skipped: %v", err)
 		return nil
 	} else if err != nil {
