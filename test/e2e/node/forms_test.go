@@ -5,6 +5,7 @@ package node
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -52,7 +53,7 @@ func (w *world) forms(t *testing.T, host lab.Host, columns ...string) {
 	} {
 		for _, column := range columns {
 			got, claim := w.lookup(t, host, resolverOf[column], name), claims[name][column]
-			if !(got == address && (claim == "yes" || claim == "race") || got == "" && (claim == "no" || claim == "race")) {
+			if allowed := map[string][]string{"yes": {address}, "no": {""}, "race": {address, ""}}; !slices.Contains(allowed[claim], got) {
 				t.Errorf("%s: %s is %q; its address is %s, and the manual says %q", column, name, got, address, claim)
 			}
 		}

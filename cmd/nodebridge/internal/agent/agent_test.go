@@ -87,7 +87,7 @@ func TestRollouts(t *testing.T) {
 		"deploy":              {client: cluster("", ready, ready), said: "2 of 2 nodes wired", stays: true},
 		"deploy, node down":   {client: cluster("b", ready, corev1.ContainerStatus{}), said: "b: the node is not Ready", stays: true},
 		"deploy, no image":    {client: cluster("", ready, noImage), failed: "b: ImagePullBackOff: no such tag", stays: true},
-		"deploy, refusal":     {client: cluster("", exited(1, "no\x1b[2J\nfix it\n")), failed: "a: no [2J\n    fix it\n", stays: true},
+		"deploy, refusal":     {client: cluster("", exited(1, "no\x1b[2J\nfix it\n")), failed: "a: no\\x1b[2J\n    fix it\n", stays: true},
 		"deploy, never ready": {client: cluster("", corev1.ContainerStatus{}), failed: "a: its pod has not started", stays: true},
 		"remove":              {client: cluster("", exited(0, ""), exited(0, "")), remove: true, said: "2 of 2 nodes unwired"},
 		"remove, node down":   {client: cluster("a", ready, exited(0, "")), remove: true, said: "nodebridge node undo"},

@@ -8,13 +8,14 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	"unicode"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	k8slabels "k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/kubernetes"
+
+	"example.com/nodebridge/cmd/nodebridge/internal/terminal"
 )
 
 const (
@@ -243,12 +244,7 @@ func describe(verdicts map[string]verdict, nodes []string) string {
 	var b strings.Builder
 	for _, node := range nodes[:min(len(nodes), listed)] {
 		// A pod's last words are not ours, and must not steer the terminal.
-		reason := strings.Map(func(r rune) rune {
-			if r != '\n' && !unicode.IsPrint(r) {
-				return ' '
-			}
-			return r
-		}, verdicts[node].reason)
+		reason := terminal.Safe(verdicts[node].reason)
 		b.WriteString("\n  " + node + ": " + strings.ReplaceAll(reason, "\n", "\n    "))
 	}
 	if more := len(nodes) - listed; more > 0 {

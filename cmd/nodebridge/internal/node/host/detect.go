@@ -131,7 +131,7 @@ func (h *Host) classify(ctx context.Context, p *Plan, file, site string, s Setti
 	var names []string
 	for _, server := range resolvconf.Parse([]byte(site)).Nameservers {
 		if server.Addr.IsValid() {
-			p.Site, names = append(p.Site, server.Addr), append(names, server.Addr.String())
+			p.Site, names = append(p.Site, server.Addr), append(names, server.Addr.WithZone("").String())
 		}
 	}
 	if len(p.Site) == 0 {
@@ -154,7 +154,7 @@ func (h *Host) classify(ctx context.Context, p *Plan, file, site string, s Setti
 		p.Mechanism, p.Loopback = NetworkManager, true
 	case local >= 0:
 		return &UnsupportedError{
-			fmt.Sprintf("%s; %s is a resolver on this host that nodebridge does not know, and wiring it could make a loop", p.Evidence, p.Site[local]),
+			fmt.Sprintf("%s; %s is a resolver on this host that nodebridge does not know, and wiring it could make a loop", p.Evidence, p.Site[local].WithZone("")),
 			ByHand(s),
 		}
 	case file == uplinkFile:
@@ -199,7 +199,7 @@ func (h *Host) searchList(site, suffix string) []string {
 func (p *Plan) warn(site string) {
 	if p.Loopback && len(p.Site) >= maxNameservers {
 		p.Warnings = append(p.Warnings, fmt.Sprintf("resolvers read three nameservers, and ours is one: %s stays in the file and in use through the relay, "+
-			"but pods with `dnsPolicy: Default` lose it unless the kubelet's resolvConf is a file of its own", p.Site[maxNameservers-1]))
+			"but pods with `dnsPolicy: Default` lose it unless the kubelet's resolvConf is a file of its own", p.Site[maxNameservers-1].WithZone("")))
 	}
 	if len(strings.Join(searchOf(p.Edit.After), " ")) > longSearch {
 		p.Warnings = append(p.Warnings, "the search list is so long that pods built on musl may ignore it; give the kubelet's resolvConf a file of its own")
