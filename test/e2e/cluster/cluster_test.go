@@ -28,11 +28,11 @@ func TestCluster(t *testing.T) {
 	t.Run("iptables", func(t *testing.T) {
 		c := up(t, b, lab.IPTables)
 		c.steps(t, step{"mistakes change nothing", c.testMistakes}, step{"failed rollout", c.testFailedRollout},
-			step{"life cycle", c.testLifeCycle}, step{"loopback", c.testLoopback})
+			step{"life cycle", c.testLifeCycle}, step{"loopback", c.testLoopback}, step{"air gap", c.testAirGap})
 	})
 	t.Run("nftables", func(t *testing.T) {
 		c := up(t, b, lab.NFTables)
-		c.steps(t, step{"life cycle", c.testLifeCycle}, step{"loopback", c.testLoopback})
+		c.steps(t, step{"life cycle", c.testLifeCycle}, step{"loopback", c.testLoopback}, step{"back to the crash", c.testBackToTheCrash})
 	})
 	t.Run("distributions", func(t *testing.T) {
 		c := up(t, b, lab.IPTables)
@@ -45,7 +45,7 @@ type step struct {
 	run  func(*testing.T)
 }
 
-// steps stops at the first that fails, as each starts from the stock CoreDNS that the last one left.
+// steps stops at the first that fails, as each starts from what the last one left.
 func (c cluster) steps(t *testing.T, steps ...step) {
 	for _, s := range steps {
 		if !t.Run(s.name, s.run) {

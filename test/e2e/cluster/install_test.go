@@ -143,3 +143,22 @@ func (c cluster) testLoopback(t *testing.T) {
 	wantAnswers(t, c.digInPod(t), lab.ClusterDNS, map[string]string{lab.OutsideName: lab.OutsideAddress, "redis.team-a.svc.cluster.local": "10.96.2.1"})
 	mention(t, c.Kubectl(t, "exec", "client", "--", "nslookup", "-type=a", lab.OutsideName), "Address: "+lab.OutsideAddress)
 }
+
+// testBackToTheCrash follows testLoopback.
+func (c cluster) testBackToTheCrash(t *testing.T) {
+	mention(t, c.nodebridge(t, "uninstall"), "nodebridge is uninstalled")
+	if left := c.system(t, "get", "configmaps,clusterroles,clusterrolebindings", "-o", "name"); strings.Contains(left, "nodebridge") || c.image(t) == lab.Image {
+		t.Errorf("uninstall left the image %s, and:\n%s", c.image(t), left)
+	}
+}
+
+// testAirGap follows testLoopback. The nodes name a resolver that is not there.
+func (c cluster) testAirGap(t *testing.T) {
+	const nobody = "192.168.77.99"
+	for _, node := range lab.Nodes {
+		c.WriteFile(t, node, "/etc/resolv.conf", "nameserver "+nobody+"\n")
+	}
+	mention(t, c.refused(t, "install", "--image", lab.Image, "--fallback="), nobody, "--allow-no-upstream", "Rolled back")
+	mention(t, c.nodebridge(t, "install", "--image", lab.Image, "--fallback=", "--allow-no-upstream"), "Warning: CoreDNS on node")
+	wantAnswers(t, c.digOn(lab.Node1), lab.ClusterDNS, map[string]string{"glusterfs-server": "10.96.1.1"})
+}

@@ -20,6 +20,11 @@ const (
 // Convert adds nodebridge to the blocks that serve the cluster, and unless keepForward is set
 // turns their `forward .` into upstream. A block that has nodebridge stays as it is.
 func Convert(text string, keepForward bool) (string, error) {
+	if strings.TrimSpace(text) == "" {
+		return "", errors.New("it is empty; put the cluster's Corefile back first")
+	} else if strings.Contains(text, "\r") && !strings.Contains(text, "\n") {
+		return "", errors.New("its lines end in a lone CR, which CoreDNS cannot read; save it with LF or CRLF")
+	}
 	f, err := parse(text)
 	if err != nil {
 		return "", err

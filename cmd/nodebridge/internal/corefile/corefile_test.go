@@ -109,6 +109,8 @@ func TestConvertRefuses(t *testing.T) {
 		`a second "forward ." (line 4)`:                block("forward . 10.0.0.1", "forward . 10.0.0.2"),
 		`line 1: the block of ".:53" is never closed`:  block("cache {"),
 		`line 5: "}" belongs to no block`:              block("cache") + "}",
+		"it is empty":                                  "\n",
+		"lone CR":                                      strings.ReplaceAll(block("cache"), "\n", "\r"),
 		"no server block has a kubernetes line":        stub,
 	} {
 		if _, err := Convert(text, false); err == nil || !strings.Contains(err.Error(), want) {
@@ -121,6 +123,12 @@ func TestKeepForward(t *testing.T) {
 	got, err := Convert(block("forward . 10.0.0.1 {", "prefer_udp", "}"), true)
 	if diff := cmp.Diff(block("nodebridge", "forward . 10.0.0.1 {", "prefer_udp", "}"), got); err != nil || diff != "" {
 		t.Fatal(err, diff)
+	}
+}
+
+func TestHasLameduck(t *testing.T) {
+	if !HasLameduck(block("health {", "lameduck 5s", "}")) || HasLameduck(block("health # lameduck 5s")) {
+		t.Error("only an option of health counts")
 	}
 }
 

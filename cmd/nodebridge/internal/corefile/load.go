@@ -35,6 +35,14 @@ func HasNodebridge(text string) bool {
 	return err == nil && slices.ContainsFunc(f.top.body, func(block *statement) bool { return block.has(directive) })
 }
 
+// HasLameduck reports whether CoreDNS goes on answering for a while after it is told to stop.
+func HasLameduck(text string) (found bool) {
+	if f, err := parse(text); err == nil {
+		f.top.walk(func(s *statement) { found = found || s.name() == "health" && s.has("lameduck") })
+	}
+	return found
+}
+
 func (s *statement) walk(visit func(*statement)) {
 	for _, child := range s.body {
 		visit(child)

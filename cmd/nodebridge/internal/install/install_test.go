@@ -27,7 +27,7 @@ var (
 func TestInstallAndUninstall(t *testing.T) {
 	w := newWorld(t)
 	stock, strategy := w.snapshot(), w.deployment().Spec.Strategy
-	w.succeeds(first, "edit configmap coredns-nodebridge")
+	w.succeeds(first, "edit configmap coredns-nodebridge", "lameduck")
 	mention(t, w.corefile(configName), "hosts /etc/coredns/NodeHosts", "upstream /etc/resolv.conf", "fallback 192.0.2.1", "nodes 10.0.0.0/8")
 	if w.corefile("coredns") != stockCorefile {
 		t.Error("the stock Corefile was changed")

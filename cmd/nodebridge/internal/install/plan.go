@@ -73,6 +73,13 @@ func (s *session) plan(ctx context.Context, r request) (*plan, error) {
 	if err := s.planRecord(p); err != nil {
 		return nil, err
 	}
+	if !p.live.switched() {
+		pods, _, err := s.podsOf(ctx, dns, p.live)
+		if err != nil {
+			return nil, fmt.Errorf("list the pods of %s: %w", dns, err)
+		}
+		p.record.StockWasDown = dns.Deployment.Status.AvailableReplicas == 0 || slices.ContainsFunc(pods, crashedLately)
+	}
 	fresh, err := s.planSource(ctx, p)
 	if err != nil {
 		return nil, err
@@ -83,6 +90,9 @@ func (s *session) plan(ctx context.Context, r request) (*plan, error) {
 	p.want.Image, p.want.Revision = r.image, digest(p.after)
 	p.record.Image, p.record.Digest = r.image, digest(p.after)
 	p.warnOfOwners()
+	if p.changes() && !corefile.HasLameduck(p.before) {
+		p.warnf("the Corefile has no \"health { lameduck 5s }\", so in any rollout lookups can fail for a moment as each old pod stops.")
+	}
 	return p, nil
 }
 
@@ -98,7 +108,7 @@ func (s *session) planRecord(p *plan) error {
 	}
 	r := p.record
 	if !p.live.switched() {
-		r.Stock, r.StockWasDown = r.stockState(p.live), p.dns.Deployment.Status.AvailableReplicas == 0
+		r.Stock = r.stockState(p.live)
 	}
 	if r.Undo == nil {
 		r.Undo = &undo{Pods: p.live, Flags: r.Flags}

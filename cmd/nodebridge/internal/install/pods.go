@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 )
@@ -19,11 +20,21 @@ const (
 	// startLogBytes holds a pod's start-up lines, even if `log` writes one for each query after them.
 	startLogBytes = 1 << 20
 	lastLogLines  = 8
+	// crashLoopPeriod is longer than the kubelet's longest pause between restarts.
+	crashLoopPeriod = 6 * time.Minute
 )
 
 func hasCondition(pod *corev1.Pod, condition corev1.PodConditionType) bool {
 	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
 		return c.Type == condition && c.Status == corev1.ConditionTrue
+	})
+}
+
+// crashedLately finds a pod that crash-loops, also in the moments when it is ready.
+func crashedLately(pod corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.ContainerStatuses, func(c corev1.ContainerStatus) bool {
+		exit := c.LastTerminationState.Terminated
+		return exit != nil && exit.ExitCode != 0 && time.Since(exit.FinishedAt.Time) < crashLoopPeriod
 	})
 }
 
