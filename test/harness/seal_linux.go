@@ -65,7 +65,8 @@ func setUpLoopback() error {
 		errs = append(errs, netlink.RouteAdd(&netlink.Route{LinkIndex: lo.Attrs().Index, Dst: all,
 			Type: unix.RTN_LOCAL, Table: unix.RT_TABLE_LOCAL, Scope: netlink.SCOPE_HOST}))
 	}
-	for _, ip := range []string{NodeIPv6, PodIPv6} {
+	// Without an IPv4 address besides loopback, getaddrinfo turns 127.0.0.1 into IPv6.
+	for _, ip := range []string{NodeIPv6, PodIPv6, "198.51.100.1"} {
 		errs = append(errs, netlink.AddrAdd(lo, &netlink.Addr{IPNet: netlink.NewIPNet(net.ParseIP(ip)), Flags: unix.IFA_F_NODAD}))
 	}
 	if err := errors.Join(errs...); err != nil {

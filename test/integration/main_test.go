@@ -156,13 +156,14 @@ type corefile struct {
 	nodebridge string  // options, separated by semicolons
 	kubernetes string
 	plugins    string // more lines for the block
-	blocks     string // more blocks
+	before     string // blocks before it
+	blocks     string // blocks after it
 	stock      bool
 }
 
 func (c corefile) String() string {
 	lines := func(options string) string { return strings.ReplaceAll(options, ";", "\n") }
-	text := ".:{port} {\n"
+	text := c.before + ".:{port} {\n"
 	if !c.stock {
 		text += "nodebridge {\n" + lines(c.nodebridge) + "\n}\n"
 	}

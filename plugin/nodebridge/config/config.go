@@ -155,11 +155,11 @@ func (c *Config) warn(zones []string) {
 		return
 	}
 	if !slices.Contains(zones, ".") {
-		sees := "only under the suffix"
+		sees := "short names only under the suffix"
 		if plugin.Zones(zones).Matches(c.Suffix) == "" {
-			sees = "never"
+			sees = "no short name"
 		}
-		warnf(directive, "this block serves %s, so it sees short names %s; move nodebridge and kubernetes to the block for \".\"", strings.Join(zones, " "), sees)
+		warnf(directive, "this block serves %s, so it sees %s; move nodebridge and kubernetes to the block for \".\"", strings.Join(zones, " "), sees)
 	}
 	for _, namespace := range c.Prefer {
 		if excludes(c.Namespaces, namespace) || excludes(c.Kubernetes.Filter.Namespaces, namespace) {

@@ -108,6 +108,7 @@ func (ix *Index) Load(ctx context.Context) error {
 		for _, item := range list.Items {
 			item.Object.(*slimmed).apply()
 		}
+		w.synced.Store(true)
 	}
 	return nil
 }

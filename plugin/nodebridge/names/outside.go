@@ -13,6 +13,9 @@ var privateLabels = []string{"internal", "corp", "home", "lan", "local", "locald
 func TopLevel(label string) bool { return icann(label) || slices.Contains(privateLabels, label) }
 
 func icann(label string) bool {
+	if len(label) == 2 {
+		label = "_." + label // some countries are listed only as a wildcard, such as *.np
+	}
 	_, managed := publicsuffix.PublicSuffix(label)
 	return managed
 }
