@@ -26,8 +26,8 @@ demo: bin/coredns ## Show nodebridge against a real API server; needs no cluster
 	@go build -o bin/demo ./test/demo && exec bin/demo
 
 test: build bin/stock ## Run the unit tests with the race detector, then the integration tests
-	CGO_ENABLED=1 go test -race $$(go list ./... | grep -v -e /test/ -e '/coredns$$')
-	go test -count=1 -timeout 20m ./coredns ./test/...
+	CGO_ENABLED=1 go test -race ./plugin/... ./internal/... ./cmd/... ./build/... ./manifests
+	go test -count=1 -timeout 20m ./test/integration
 
 e2e: build bin/stock ## Run the tests on a real two-node cluster; needs root
 	go test -count=1 -p 1 -timeout 25m -tags=grpcnotrace,e2e ./test/e2e/...
@@ -37,6 +37,10 @@ bench: bin/coredns bin/stock ## Measure against stock CoreDNS and Unbound: make 
 
 soak: ## Check for 20 minutes under churn that memory and goroutines stay flat
 	$(MAKE) bench SUITES=soak
+
+fuzz: ## Fuzz the name, Corefile and resolv.conf parsers for 30 s each
+	for package in plugin/nodebridge/names plugin/nodebridge/config internal/resolvconf; do \
+		go test -run '^$$' -fuzz . -fuzztime 30s ./$$package || exit; done
 
 lint: ## Run golangci-lint and go vet on all code
 	golangci-lint run

@@ -196,11 +196,11 @@ func TestALiveUpstreamKeepsItsNames(t *testing.T) {
 	start := func(t *testing.T, b harness.Behaviour, more ...*harness.Resolver) (*server, *harness.Resolver) {
 		t.Parallel()
 		private, fallback := resolver(t, b), resolver(t, knows(fallbackIP))
-		options := fmt.Sprintf("fallback %s; upstream %s", fallback.Addr, private.Addr)
+		options := []string{fmt.Sprintf("fallback %s; upstream %s", fallback.Addr, private.Addr)}
 		for _, r := range more {
-			options += " " + r.Addr.String()
+			options = append(options, r.Addr.String())
 		}
-		s := serve(t, corefile{nodebridge: options})
+		s := serve(t, corefile{nodebridge: strings.Join(options, " ")})
 		t.Cleanup(func() {
 			expectUnasked(t, fallback)
 			if log := s.Log(); strings.Contains(log, "is silent") || strings.Contains(log, "is failing") {

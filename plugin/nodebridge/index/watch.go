@@ -121,7 +121,7 @@ func (w *watcher) run(ctx context.Context, log Logger) {
 			events, err := w.watch(ctx, o)
 			if err == nil {
 				w.recovered(log)
-			} else if _, answered := err.(apierrors.APIStatus); !answered && ctx.Err() == nil { //nolint:errorlint // client-go does not wrap these
+			} else if _, answered := err.(apierrors.APIStatus); !answered && ctx.Err() == nil {
 				w.failed(err, log) // the reflector retries a refused connection without telling us
 			}
 			return events, err

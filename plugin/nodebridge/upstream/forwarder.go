@@ -37,7 +37,7 @@ type Options struct {
 	Upstreams, Fallbacks []Source
 	// Listeners are where our own queries come in.
 	Listeners []netip.AddrPort
-	// InCluster tells the cluster's search domains from the site's.
+	// InCluster tells the cluster's search domains from the site's. It may be nil.
 	InCluster func(string) bool
 	// Cluster may be nil.
 	Cluster Cluster

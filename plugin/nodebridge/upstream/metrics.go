@@ -73,7 +73,7 @@ func (f *Forwarder) Collect(ch chan<- prometheus.Metric) {
 	for _, s := range r.servers {
 		current := s.state()
 		for state := range Skipped {
-			gauge(stateDesc, state == current, label, s.Endpoint.String(), s.role.String(), state.String())
+			gauge(stateDesc, state == current, label, s.String(), s.role.String(), state.String())
 		}
 		s.metrics.results.Collect(ch)
 		s.metrics.latency.Collect(ch)

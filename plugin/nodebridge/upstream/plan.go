@@ -96,7 +96,7 @@ func (p *planner) addFile(path string, file resolvconf.File, role Role) {
 		p.add(e)
 	}
 	for _, domain := range file.Search {
-		if len(p.search) < maxSearch && !p.InCluster(domain) && !slices.Contains(p.search, domain) {
+		if len(p.search) < maxSearch && (p.InCluster == nil || !p.InCluster(domain)) && !slices.Contains(p.search, domain) {
 			p.search = append(p.search, domain)
 		}
 	}

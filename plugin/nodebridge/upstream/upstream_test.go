@@ -48,8 +48,8 @@ func TestHealth(t *testing.T) {
 
 func TestPatienceFollowsTheRoundTrip(t *testing.T) {
 	var h health
-	for _, step := range [][2]time.Duration{{200, 440}, {1, 42}, {300, 42}, {300, 42}, {300, 640}, {5, 50}} {
-		if h.measure(step[0] * time.Millisecond); h.patience() != step[1]*time.Millisecond {
+	for _, step := range [][2]int{{200, 440}, {1, 42}, {300, 42}, {300, 42}, {300, 640}, {5, 50}} {
+		if h.measure(time.Duration(step[0]) * time.Millisecond); h.patience().Milliseconds() != int64(step[1]) {
 			t.Errorf("after a trip of %d ms: got %v, want %d ms", step[0], h.patience(), step[1])
 		}
 	}
