@@ -16,7 +16,7 @@ import (
 	"example.com/nodebridge/test/controlplane"
 )
 
-func list(values ...string) *[]string { return &values }
+func list(values ...string) *[]string { return new(values) }
 
 var (
 	plain  = installing(request{image: goodImage})

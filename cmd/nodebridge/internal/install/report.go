@@ -77,7 +77,8 @@ func (s *session) showPlan(p *plan, nodes agentPlan) error {
 			return err
 		}
 		s.out.printf("The node agent:")
-		s.out.block(string(text))
+		manifest, _, _ := strings.Cut(string(text), "\nstatus:")
+		s.out.block(manifest)
 	} else if nodes.remove {
 		s.out.printf("The nodes are unwired, and the node agent is deleted.")
 	}
