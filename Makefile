@@ -27,7 +27,7 @@ demo: bin/coredns ## Show nodebridge against a real API server; needs no cluster
 
 test: build bin/stock ## Run the unit tests with the race detector, then the integration tests
 	CGO_ENABLED=1 go test -race ./plugin/... ./internal/... ./cmd/... ./build/... ./manifests
-	go test -count=1 -timeout 20m ./test/integration
+	go test -count=1 -timeout 20m ./coredns ./test/integration
 
 e2e: build bin/stock ## Run the tests on a real two-node cluster; needs root
 	go test -count=1 -p 1 -timeout 25m -tags=grpcnotrace,e2e ./test/e2e/...

@@ -18,5 +18,7 @@ func main() {
 		log.Fatal(err)
 	}
 	caddy.AppVersion += "+nodebridge-" + version.Version
+	startWithLargeStacks()
+	paceCollector()
 	coremain.Run()
 }

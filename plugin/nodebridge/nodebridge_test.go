@@ -137,6 +137,13 @@ func TestVerdicts(t *testing.T) {
 		step(maxVerdictAge-time.Second, says(absentOutside), existsOutside, 2)
 		step(time.Second, says(undecided), existsOutside, 3)
 		step(maxVerdictAge, says(absentOutside), absentOutside, 4)
+
+		for i := range 9999 {
+			v.recall(outsideName{short: fmt.Sprint(i)}, time.Now())
+		}
+		step(maxVerdictAge, says(existsOutside), existsOutside, 5)
+		step(99*time.Second, says(absentOutside), existsOutside, 5)
+		step(time.Second, says(absentOutside), absentOutside, 6)
 	})
 }
 

@@ -24,6 +24,9 @@ const (
 	// A verdict is checked again after its TTL, within these bounds. The upper one is kubeadm's `cache 30`.
 	minVerdictAge = 5 * time.Second
 	maxVerdictAge = 30 * time.Second
+	// refreshGap stretches that age when there are thousands of verdicts, so that the site's resolver
+	// gets about a hundred refreshes a second at most.
+	refreshGap = 10 * time.Millisecond
 	// undecidedAge is short, as queries fail for as long as it lasts.
 	undecidedAge = time.Second
 )
@@ -119,7 +122,7 @@ func (v *verdicts) refresh(m *memory, ask lookup) {
 		if failure := recover(); failure != nil {
 			log.Errorf("recovered from a panic while asking about an outside name: %v", failure)
 		}
-		m.settle(result, ttl, time.Now())
+		m.settle(result, max(min(ttl, maxVerdictAge), minVerdictAge, time.Duration(v.len())*refreshGap), time.Now())
 	}()
 	ctx, cancel := context.WithTimeout(context.Background(), lookupTimeout)
 	defer cancel()
@@ -131,13 +134,13 @@ func (v *verdicts) refresh(m *memory, ask lookup) {
 	}
 }
 
-func (m *memory) settle(v verdict, ttl time.Duration, now time.Time) {
+func (m *memory) settle(v verdict, age time.Duration, now time.Time) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if v != undecided {
 		m.verdict = v
 	}
-	if m.due = now.Add(min(max(ttl, minVerdictAge), maxVerdictAge)); m.verdict == undecided {
+	if m.due = now.Add(age); m.verdict == undecided {
 		m.due = now.Add(undecidedAge)
 	}
 	close(m.asking)

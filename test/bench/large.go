@@ -36,18 +36,42 @@ func (b *bench) large() {
 	}
 	little.Stop()
 
-	ours := b.coreDNS(anyCore, harness.Ours, kubeadm(big, nodebridge(resolvConf)))
-	b.freshness(big, ours)
-	b.memory(big, ours, b.coreDNS(anyCore, harness.Stock, kubeadm(big, forward(resolvConf, ""))), short, full)
+	b.memory(big, resolvConf, short, full)
+	b.freshness(big, b.coreDNS(anyCore, harness.Ours, kubeadm(big, nodebridge(resolvConf))))
 }
 
-func (b *bench) memory(cp *controlplane.ControlPlane, ours, stock *server, short, full string) {
-	fmt.Println("\n| Peak memory | nodebridge | stock |\n|---|--:|--:|")
-	row := func(name string) { fmt.Printf("| %s | %.0f MiB | %.0f MiB |\n", name, ours.peakMiB(), stock.peakMiB()) }
+// kubeadmLimit is the memory limit of kubeadm's CoreDNS pods, in MiB.
+const kubeadmLimit = 170
+
+func (b *bench) memory(cp *controlplane.ControlPlane, resolvConf, short, full string) {
+	corefile := kubeadm(cp, nodebridge(resolvConf))
+	stock, ours := b.coreDNS(anyCore, harness.Stock, kubeadm(cp, forward(resolvConf, ""))), b.coreDNS(anyCore, harness.Ours, corefile)
+	bridged := []*server{ours}
+	if wrapper, err := b.limited(kubeadmLimit); err != nil {
+		fmt.Println("- Not measured under a memory limit:", err)
+	} else {
+		bridged = append(bridged, b.coreDNS(wrapper, harness.Ours, corefile))
+	}
+	all := append([]*server{stock}, bridged...)
+	fmt.Printf("\n| Peak memory | stock | nodebridge | nodebridge, limited to %d MiB |\n|---|--:|--:|--:|\n", kubeadmLimit)
+	row := func(name string) {
+		fmt.Print("| ", name, " |")
+		for _, s := range all {
+			fmt.Printf(" %.0f MiB |", s.peakMiB())
+		}
+		fmt.Println()
+	}
 	row("after the start")
-	for _, l := range []*load{{server: ours, from: nodeIP, queries: short}, {server: ours, from: podIP, queries: full}, {server: stock, from: nodeIP, queries: full}, {server: stock, from: podIP, queries: full}} {
-		l.name, l.rcode = "memory", noError
-		b.dnsperf(l, "-l", "5")
+	var rates []float64
+	for _, s := range all {
+		names := short
+		if s == stock {
+			names = full
+		}
+		before := s.cpu()
+		answers, _ := b.dnsperf(&load{name: "memory", server: s, from: nodeIP, queries: names, rcode: noError}, "-l", "5")
+		rates = append(rates, answers/(s.cpu()-before).Seconds())
+		b.dnsperf(&load{name: "memory", server: s, from: podIP, queries: full, rcode: noError}, "-l", "5")
 	}
 	row("and load")
 
@@ -57,14 +81,25 @@ func (b *bench) memory(cp *controlplane.ControlPlane, ours, stock *server, short
 	pod := scenario.Member("team-0", "relisted", 0, "relisted", "10.199.0.1")
 	check(cp.Store(b.ctx, headless, pod, scenario.Endpoints(headless, []*corev1.Pod{pod}), scenario.Node("relisted", "192.169.0.1")))
 	check(cp.StartAPI(b.ctx))
-	check(ours.Await(b.ctx, 5*time.Minute, func() bool {
-		return ours.client("192.169.0.1").Ask("relisted-0") == "10.199.0.1" && ours.client(nodeIP).Ask("relisted") == "10.199.0.1" &&
-			stock.client(podIP).Ask("relisted.team-0.svc.cluster.local") == "10.199.0.1"
-	}))
+	killed := false
+	for _, s := range all {
+		err := s.Await(b.ctx, 5*time.Minute, func() bool {
+			return s.client(podIP).Ask("relisted.team-0.svc.cluster.local") == "10.199.0.1" && (s == stock || s.client("192.169.0.1").Ask("relisted-0") == "10.199.0.1")
+		})
+		if killed = err != nil && s.Exited() && s != stock && s != ours; !killed {
+			check(err)
+		}
+	}
 	time.Sleep(3 * time.Second)
 	row("and a relist")
 	fmt.Println()
 	b.target(ours.peakMiB() <= 1.2*stock.peakMiB(), "Peak memory against stock: %.2f (must: 1.2)", ours.peakMiB()/stock.peakMiB())
+	if len(bridged) > 1 {
+		fmt.Printf("- Under the limit: killed %t, and %.2f times its rate with no limit\n", killed || bridged[1].Exited(), rates[2]/rates[1])
+	}
+	for _, s := range all {
+		s.Kill()
+	}
 }
 
 // freshness times a member's change of address, from the moment that the write is sent.

@@ -1,0 +1,48 @@
+package main
+
+import (
+	"runtime"
+	"runtime/metrics"
+	"testing"
+	"time"
+)
+
+func TestThePacerTellsAPassingPeakFromGrowth(t *testing.T) {
+	const mib = 1 << 20
+	start := time.Now()
+	p := pacer{steadyAt: start}
+	for _, step := range []struct {
+		what                  string
+		second                int
+		live, afterCollection float64
+		want                  int
+	}{
+		{"a small heap gets room", 1, 8, 8, 300},
+		{"the first list is collected closely", 5, 150, 100, minPercent},
+		{"and then it is the usual", 15, 150, 100, 85},
+		{"steady", 100, 100, 100, 85},
+		{"a relist gets no more room", 105, 190, 190, minPercent},
+		{"nor does its stale figure", 115, 190, 100, 85},
+		{"the cluster has grown", 130, 200, 200, 85},
+		{"and shrunk", 145, 50, 50, 85},
+	} {
+		live := step.live
+		got := p.percent(start.Add(time.Duration(step.second)*time.Second), func() float64 { return live * mib }, func() { live = step.afterCollection })
+		if got != step.want {
+			t.Errorf("%s: got GOGC %d, want %d", step.what, got, step.want)
+		}
+	}
+}
+
+// This fails if a new Go release no longer sizes stacks as startWithLargeStacks expects.
+func TestGoroutinesStartWithLargeStacks(t *testing.T) {
+	startWithLargeStacks()
+	sample := []metrics.Sample{{Name: "/gc/stack/starting-size:bytes"}}
+	for range 100 {
+		runtime.GC()
+		if metrics.Read(sample); sample[0].Value.Uint64() >= 16<<10 {
+			return
+		}
+	}
+	t.Errorf("goroutines start with %d bytes", sample[0].Value.Uint64())
+}
