@@ -19,12 +19,12 @@ func TestThePacerTellsAPassingPeakFromGrowth(t *testing.T) {
 	}{
 		{"a small heap gets room", 1, 8, 8, 300},
 		{"the first list is collected closely", 5, 150, 100, minPercent},
-		{"and then it is the usual", 15, 150, 100, 85},
-		{"steady", 100, 100, 100, 85},
+		{"and then it is the usual", 15, 150, 100, 100},
+		{"steady", 100, 100, 100, 100},
 		{"a relist gets no more room", 105, 190, 190, minPercent},
-		{"nor does its stale figure", 115, 190, 100, 85},
-		{"the cluster has grown", 130, 200, 200, 85},
-		{"and shrunk", 145, 50, 50, 85},
+		{"nor does its stale figure", 115, 190, 100, 100},
+		{"the cluster has grown", 130, 200, 200, 100},
+		{"and shrunk", 145, 50, 50, 100},
 	} {
 		live := step.live
 		got := p.percent(start.Add(time.Duration(step.second)*time.Second), func() float64 { return live * mib }, func() { live = step.afterCollection })

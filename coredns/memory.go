@@ -40,8 +40,8 @@ func liveHeap() float64 {
 }
 
 const (
-	// growth is a little under Go's 2, which pays for the index.
-	growth = 1.85
+	// growth is Go's default.
+	growth = 2
 	// minGoal spares a small heap from being collected many times a second.
 	minGoal = 32 << 20
 	// minPercent is the least room to grow, which bounds the collector's share of the CPU.

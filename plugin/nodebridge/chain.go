@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/coredns/caddy"
+	"github.com/coredns/caddy/caddyfile"
 	"github.com/coredns/coredns/core/dnsserver"
 	"github.com/coredns/coredns/plugin"
 	"github.com/miekg/dns"
@@ -115,14 +116,15 @@ func markPassed(ctx context.Context) context.Context {
 
 func hasPassed(ctx context.Context) bool { return ctx.Value(passedKey{}) != nil }
 
-// markOtherBlocks guards against the same re-entry from blocks that have no nodebridge.
-func markOtherBlocks(c *caddy.Controller) {
-	dnsserver.AddPluginToAllServerBlocks(c, func(next plugin.Handler) plugin.Handler {
-		if _, ours := next.(*handler); ours {
-			return next
+// markOtherBlocks guards against the same re-entry from blocks that have a cache and no nodebridge.
+func markOtherBlocks(c *caddy.Controller, corefile []caddyfile.ServerBlock) {
+	for i, block := range corefile {
+		if len(block.Tokens["cache"]) > 0 && len(block.Tokens[pluginName]) == 0 {
+			other := *c
+			other.ServerBlockIndex = i
+			dnsserver.GetConfig(&other).AddPlugin(func(next plugin.Handler) plugin.Handler { return marker{next} })
 		}
-		return marker{next}
-	})
+	}
 }
 
 type marker struct{ next plugin.Handler }

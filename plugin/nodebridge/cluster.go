@@ -74,7 +74,7 @@ func (c *cluster) synced(k *kubernetes.Kubernetes) *kubernetes.Kubernetes {
 
 // Ready implements the ready plugin's interface. It never depends on upstreams.
 func (h *handler) Ready() bool {
-	return h.cluster == nil || h.cluster.Synced() || time.Since(h.cluster.started) > readyDeadline
+	return h.started.Load() && (h.cluster == nil || h.cluster.Synced() || time.Since(h.cluster.started) > readyDeadline)
 }
 
 // newClient connects as k does, which keeps its own client to itself.

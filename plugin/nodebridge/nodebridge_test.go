@@ -116,6 +116,13 @@ func TestAWrongPlaceInTheChainIsRefused(t *testing.T) {
 	}
 }
 
+// The ready plugin latches, and asks while we are still starting.
+func TestNotReadyBeforeTheStart(t *testing.T) {
+	if h := (&handler{block: new(block)}); h.Ready() {
+		t.Error("ready before the index exists")
+	}
+}
+
 func TestVerdicts(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		v, asked := newVerdicts(), 0

@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/netip"
 	"strconv"
+	"sync/atomic"
 
 	"github.com/coredns/caddy"
 	"github.com/coredns/caddy/caddyfile"
@@ -45,6 +46,7 @@ type block struct {
 	cluster    *cluster               // nil without the kubernetes plugin
 	kubernetes *kubernetes.Kubernetes // a copy that never falls through
 	forwarder  *upstream.Forwarder    // nil without upstreams
+	started    atomic.Bool            // `ready` asks sooner than that
 }
 
 func setup(c *caddy.Controller) error {
@@ -100,7 +102,7 @@ func generationOf(c *caddy.Controller) (*generation, error) {
 		return nil, err
 	}
 	gen.hook(c)
-	markOtherBlocks(c)
+	markOtherBlocks(c, gen.corefile)
 	return gen, nil
 }
 
@@ -129,6 +131,7 @@ func (b *block) start(gen *generation, site *dnsserver.Config) (err error) {
 		b.forwarder, err = share(gen, key, func() (*upstream.Forwarder, error) { return upstream.Start(options), nil })
 	}
 	gen.add(b)
+	b.started.Store(true)
 	return err
 }
 

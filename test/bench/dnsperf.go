@@ -15,7 +15,7 @@ import (
 
 const (
 	rounds      = 7
-	runSeconds  = "3" // a few collections of a large heap
+	runSeconds  = "3"    // a few collections of a large heap
 	steadyRate  = "5000" // for latency, which at full load would only measure the queue
 	outstanding = "50"
 )

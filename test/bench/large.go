@@ -17,6 +17,9 @@ import (
 	"example.com/nodebridge/test/scenario"
 )
 
+// settle lets the API server and the collectors get over a start.
+const settle = 30 * time.Second
+
 // large measures at Kubernetes' largest supported size.
 func (b *bench) large() {
 	big, little, resolvConf := b.cluster(largest), b.cluster(small), b.site()
@@ -27,7 +30,8 @@ func (b *bench) large() {
 		{name: "nodebridge: short name, 1,000 Services", server: b.coreDNS(serverCore, harness.Ours, kubeadm(little, nodebridge(resolvConf))), from: nodeIP, queries: b.queries(small.services, serviceName), rcode: noError},
 		{name: "stock: full name, 10,000 Services", server: b.coreDNS(serverCore, harness.Stock, kubeadm(big, forward(resolvConf, ""))), from: podIP, queries: full, rcode: noError},
 	}
-	loads = append(loads, &load{name: "nodebridge: a pod's full name, 10,000 Services", server: loads[0].server, from: podIP, queries: full, rcode: noError})
+	loads = append(loads, &load{name: "nodebridge: a pod's full name, 10,000 Services", server: b.coreDNS(serverCore, harness.Ours, kubeadm(big, nodebridge(resolvConf))), from: podIP, queries: full, rcode: noError})
+	time.Sleep(settle)
 	b.measure(loads...)
 	b.target(ratio(loads[0], loads[1]) >= 0.9, "The rate with 10,000 Services against 1,000: %.2f (must: 0.9)", ratio(loads[0], loads[1]))
 	b.target(ratio(loads[3], loads[2]) >= 1, "A pod's cluster name against stock, with 10,000 Services: %.2f (must: 1.0)", ratio(loads[3], loads[2]))
@@ -62,6 +66,7 @@ func (b *bench) memory(cp *controlplane.ControlPlane, resolvConf, short, full st
 		fmt.Println()
 	}
 	row("after the start")
+	time.Sleep(settle)
 	var rates []float64
 	for _, s := range all {
 		names := short
@@ -160,6 +165,7 @@ func (b *bench) growth() {
 			next := l(n)
 			next.name, next.server, next.from = fmt.Sprintf("%d %s", n, what), s, nodeIP
 			points = append(points, p)
+			time.Sleep(settle)
 			b.measure(next)
 			fmt.Printf("- %s: %.0f MiB and %.2f s of CPU to start\n", next.name, p.mib, p.cpu)
 			s.Kill()

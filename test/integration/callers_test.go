@@ -109,7 +109,7 @@ func TestAgainstStock(t *testing.T) {
 
 	up := resolver(t, harness.Answers(outsideIP, "example.com")).Addr.String()
 	// A second block follows a CNAME from behind a cache of its own.
-	blocks := "alias.example:{port} {\ncache 30\ntemplate IN A {\nanswer \"{{ .Name }} 30 IN CNAME glusterfs-server.\"\n}\n}\n"
+	blocks := "alias.example:{port} {\ncache 30\ntemplate IN A {\nanswer \"{{ .Name }} 30 IN CNAME glusterfs-server.\"\n}\n}\nempty.example:{port} {\n}\n"
 	stock := serve(t, corefile{cluster: shared, stock: true, plugins: "forward . " + up, blocks: blocks})
 	services := []string{"glusterfs-server.storage", "gluster.storage", "redis.team-a", "rethink-headless.default", "quorum.default", "manual.diff",
 		"to-outside.diff", "to-inside.diff", "to-short.diff", "to-itself.diff", "_glusterd._tcp.gluster.storage", "_driver._tcp.rethink-service.default", "_x._udp.redis.team-a"}
@@ -120,7 +120,7 @@ func TestAgainstStock(t *testing.T) {
 		t.Run("a pod gets stock's answers with "+name, func(t *testing.T) {
 			var questions []string
 			for _, short := range append(services, "glusterfs-server", "redis", "db-0", "quorum-0.quorum.default", "orphan-0.missing.default",
-				"rethink-0.rethink-service.default", "_why.redis", "_node.db-0", "_upstreams", "storage", "www.example.com", "www.alias.example", "1.1.96.10.in-addr.arpa") {
+				"rethink-0.rethink-service.default", "_why.redis", "_node.db-0", "_upstreams", "storage", "www.example.com", "www.alias.example", "www.empty.example", "1.1.96.10.in-addr.arpa") {
 				for _, name := range []string{short, short + ".svc", short + svc, short + suffix} {
 					for _, qtype := range qtypes {
 						questions = append(questions, name+" "+qtype)

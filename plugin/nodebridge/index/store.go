@@ -2,6 +2,7 @@ package index
 
 import (
 	"fmt"
+	"maps"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -96,11 +97,15 @@ func (s *store) Replace(list []any, _ string) error {
 
 func (s *store) Resync() error { return nil }
 
+// eachNamespace lets go of the lock between namespaces: an event that waits for it holds up queries.
 func (ix *Index) eachNamespace(visit func(string, *namespace)) {
 	ix.mu.RLock()
-	defer ix.mu.RUnlock()
-	for name, ns := range ix.namespaces {
+	all := maps.Clone(ix.namespaces)
+	ix.mu.RUnlock()
+	for name, ns := range all {
+		ix.mu.RLock()
 		visit(name, ns)
+		ix.mu.RUnlock()
 	}
 }
 
