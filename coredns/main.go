@@ -3,6 +3,7 @@ package main
 
 import (
 	"log"
+	"sync"
 
 	"github.com/coredns/caddy"
 	"github.com/coredns/coredns/core/dnsserver"
@@ -18,7 +19,13 @@ func main() {
 		log.Fatal(err)
 	}
 	caddy.AppVersion += "+nodebridge-" + version.Version
-	startWithLargeStacks()
+	once := sync.OnceFunc(startWithLargeStacks)
+	caddy.RegisterEventHook("nodebridge-stacks", func(event caddy.EventName, _ any) error {
+		if event == caddy.InstanceStartupEvent {
+			once()
+		}
+		return nil
+	})
 	paceCollector()
 	coremain.Run()
 }

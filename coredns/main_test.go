@@ -19,12 +19,12 @@ func TestThePacerTellsAPassingPeakFromGrowth(t *testing.T) {
 	}{
 		{"a small heap gets room", 1, 8, 8, 300},
 		{"the first list is collected closely", 5, 150, 100, minPercent},
-		{"and then it is the usual", 15, 150, 100, 100},
-		{"steady", 100, 100, 100, 100},
-		{"a relist gets no more room", 105, 190, 190, minPercent},
-		{"nor does its stale figure", 115, 190, 100, 100},
-		{"the cluster has grown", 130, 200, 200, 100},
-		{"and shrunk", 145, 50, 50, 100},
+		{"and then it is the usual", 15, 150, 100, 125},
+		{"steady", 100, 100, 100, 125},
+		{"a relist gets no more room", 105, 200, 200, minPercent},
+		{"nor does its stale figure", 115, 200, 100, 125},
+		{"the cluster has grown", 130, 200, 200, 125},
+		{"and shrunk", 145, 50, 50, 125},
 	} {
 		live := step.live
 		got := p.percent(start.Add(time.Duration(step.second)*time.Second), func() float64 { return live * mib }, func() { live = step.afterCollection })
@@ -36,11 +36,14 @@ func TestThePacerTellsAPassingPeakFromGrowth(t *testing.T) {
 
 // This fails if a new Go release no longer sizes stacks as startWithLargeStacks expects.
 func TestGoroutinesStartWithLargeStacks(t *testing.T) {
+	for range 50 { // as in a server
+		go func() { <-t.Context().Done() }()
+	}
 	startWithLargeStacks()
 	sample := []metrics.Sample{{Name: "/gc/stack/starting-size:bytes"}}
 	for range 100 {
 		runtime.GC()
-		if metrics.Read(sample); sample[0].Value.Uint64() >= 16<<10 {
+		if metrics.Read(sample); sample[0].Value.Uint64() == 32<<10 {
 			return
 		}
 	}

@@ -40,8 +40,9 @@ func liveHeap() float64 {
 }
 
 const (
-	// growth is Go's default.
-	growth = 2
+	// growth is a little over Go's 2. That keeps a large cluster's rate near a small one's, and its
+	// heap is still no larger than in a relist.
+	growth = 2.25
 	// minGoal spares a small heap from being collected many times a second.
 	minGoal = 32 << 20
 	// minPercent is the least room to grow, which bounds the collector's share of the CPU.

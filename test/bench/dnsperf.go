@@ -14,7 +14,6 @@ import (
 )
 
 const (
-	rounds      = 7
 	runSeconds  = "3"    // a few collections of a large heap
 	steadyRate  = "5000" // for latency, which at full load would only measure the queue
 	outstanding = "50"
@@ -62,7 +61,7 @@ func (b *bench) dnsperf(l *load, args ...string) (answers float64, output string
 }
 
 // measure runs the loads in turn, round after round, so that a noisy minute hits them all alike.
-func (b *bench) measure(loads ...*load) {
+func (b *bench) measure(rounds int, loads ...*load) {
 	for round := range rounds + 1 {
 		for _, l := range loads {
 			before := l.server.cpu()

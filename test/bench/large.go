@@ -18,7 +18,7 @@ import (
 )
 
 // settle lets the API server and the collectors get over a start.
-const settle = 30 * time.Second
+const settle = 20 * time.Second
 
 // large measures at Kubernetes' largest supported size.
 func (b *bench) large() {
@@ -32,7 +32,8 @@ func (b *bench) large() {
 	}
 	loads = append(loads, &load{name: "nodebridge: a pod's full name, 10,000 Services", server: b.coreDNS(serverCore, harness.Ours, kubeadm(big, nodebridge(resolvConf))), from: podIP, queries: full, rcode: noError})
 	time.Sleep(settle)
-	b.measure(loads...)
+	b.measure(15, loads[:2]...) // they differ by little, so it takes more rounds
+	b.measure(5, loads[2:]...)
 	b.target(ratio(loads[0], loads[1]) >= 0.9, "The rate with 10,000 Services against 1,000: %.2f (must: 0.9)", ratio(loads[0], loads[1]))
 	b.target(ratio(loads[3], loads[2]) >= 1, "A pod's cluster name against stock, with 10,000 Services: %.2f (must: 1.0)", ratio(loads[3], loads[2]))
 	for _, l := range loads {
@@ -166,7 +167,7 @@ func (b *bench) growth() {
 			next.name, next.server, next.from = fmt.Sprintf("%d %s", n, what), s, nodeIP
 			points = append(points, p)
 			time.Sleep(settle)
-			b.measure(next)
+			b.measure(3, next)
 			fmt.Printf("- %s: %.0f MiB and %.2f s of CPU to start\n", next.name, p.mib, p.cpu)
 			s.Kill()
 		}

@@ -41,7 +41,7 @@ func (b *bench) rate() {
 	podCached, stockCached := add("nodebridge: outside name, cached", ours, podIP, cached), add("stock: outside name, cached", stock, podIP, cached)
 	podForward, stockForward := add("nodebridge: forwarded", ours, podIP, uncached), add("stock: forwarded", stock, podIP, uncached)
 	inOrderForward := add("stock: forwarded, sequential", inOrder, podIP, uncached)
-	b.measure(loads...)
+	b.measure(7, loads...)
 
 	atLeast := func(must float64, what string, ours, peer *load) {
 		b.target(ratio(ours, peer) >= must, "%s: %.2f times the rate, %.2f times the p99 (must: %.1f times the rate)", what, ratio(ours, peer), ours.p99/peer.p99, must)
