@@ -113,7 +113,7 @@ func (b *bench) watch(p *proc.Process, addr netip.AddrPort) *server {
 	s := &server{Process: p, addr: addr}
 	go func() {
 		for ; !p.Exited(); time.Sleep(50 * time.Millisecond) {
-			// The kernel's high-water mark misses no peak. It includes mapped files, which only grow.
+			// The kernel's high-water mark misses no peak. It includes mapped files, so this errs upwards if those are evicted.
 			s.peak.Store(max(s.peak.Load(), s.status("VmHWM")-s.status("RssFile"), s.status("RssAnon")))
 		}
 	}()
