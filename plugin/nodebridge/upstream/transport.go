@@ -40,6 +40,11 @@ type query struct {
 	probe    bool
 }
 
+// isTransfer reports whether more messages may follow the first, and keep the connection busy.
+func (q *query) isTransfer() bool {
+	return q.question.Qtype == dns.TypeAXFR || q.question.Qtype == dns.TypeIXFR
+}
+
 // transport exchanges messages with one server, and keeps its idle connections.
 //
 // CoreDNS's proxy package cannot serve here: it has no way to give up a read when the server is
@@ -115,7 +120,7 @@ func (t *transport) use(ctx context.Context, c *conn, stream bool, q *query, dea
 	switch open := stop(); {
 	case !open && err != nil:
 		return nil, context.Cause(ctx)
-	case open && err == nil:
+	case open && err == nil && !q.isTransfer():
 		t.put(c, stream)
 	default:
 		_ = c.Close()
@@ -129,14 +134,19 @@ func (c *conn) askStream(q *query, wire []byte, deadline time.Time) (*dns.Msg, e
 	if _, err := framed.Write(wire); err != nil {
 		return nil, err
 	}
-	data, err := framed.ReadMsgHeader(nil)
-	if err != nil {
-		return nil, err
+	for {
+		data, err := framed.ReadMsgHeader(nil)
+		if err != nil {
+			return nil, err
+		}
+		if !sameID(data, wire) {
+			continue // left over from an earlier exchange
+		}
+		if reply := q.match(data, false); reply != nil {
+			return reply, nil
+		}
+		return nil, errStray
 	}
-	if reply := q.match(data, false); reply != nil && sameID(data, wire) {
-		return reply, nil
-	}
-	return nil, errStray
 }
 
 func (c *conn) askUDP(q *query, wire []byte, deadline time.Time) (*dns.Msg, error) {

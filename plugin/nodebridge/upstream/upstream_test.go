@@ -145,11 +145,7 @@ func TestAnAwkwardServer(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	started := make(chan struct{})
-	server := &dns.Server{PacketConn: conn, Handler: dns.HandlerFunc(awkward), NotifyStartedFunc: func() { close(started) }}
-	go func() { _ = server.ActivateAndServe() }()
-	<-started
-	defer func() { _ = server.Shutdown() }()
+	start(t, &dns.Server{PacketConn: conn, Handler: dns.HandlerFunc(awkward)})
 	f := Start(Options{Upstreams: []Source{{Endpoint: Endpoint{Addr: netip.MustParseAddrPort(conn.LocalAddr().String())}}}, Log: quiet{}})
 
 	ask := func(name string, stream bool, rcode int, truncated bool) {
