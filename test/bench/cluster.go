@@ -29,6 +29,7 @@ type size struct{ nodes, services, members int }
 
 var (
 	small   = size{nodes: 100, services: 1000, members: 2000}
+	half    = size{nodes: 2500, services: 5000, members: 10000}
 	largest = size{nodes: 5000, services: 10000, members: 20000}
 )
 

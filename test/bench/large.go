@@ -8,13 +8,11 @@ import (
 	"sync"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"example.com/nodebridge/test/controlplane"
 	"example.com/nodebridge/test/harness"
-	"example.com/nodebridge/test/scenario"
 )
 
 // settle lets the API server and the collectors get over a start.
@@ -41,71 +39,9 @@ func (b *bench) large() {
 	}
 	little.Stop()
 
-	b.memory(big, resolvConf, short, full)
+	ours, stock := b.memory(big, largest, resolvConf, kubeadmLimit, 2*kubeadmLimit)
+	b.target(ours <= 1.2*stock, "Peak memory against stock: %.2f (must: 1.2)", ours/stock)
 	b.freshness(big, b.coreDNS(anyCore, harness.Ours, kubeadm(big, nodebridge(resolvConf))))
-}
-
-// kubeadmLimit is the memory limit of kubeadm's CoreDNS pods, in MiB.
-const kubeadmLimit = 170
-
-func (b *bench) memory(cp *controlplane.ControlPlane, resolvConf, short, full string) {
-	corefile := kubeadm(cp, nodebridge(resolvConf))
-	stock, ours := b.coreDNS(anyCore, harness.Stock, kubeadm(cp, forward(resolvConf, ""))), b.coreDNS(anyCore, harness.Ours, corefile)
-	bridged := []*server{ours}
-	if wrapper, err := b.limited(kubeadmLimit); err != nil {
-		fmt.Println("- Not measured under a memory limit:", err)
-	} else {
-		bridged = append(bridged, b.coreDNS(wrapper, harness.Ours, corefile))
-	}
-	all := append([]*server{stock}, bridged...)
-	fmt.Printf("\n| Peak memory | stock | nodebridge | nodebridge, limited to %d MiB |\n|---|--:|--:|--:|\n", kubeadmLimit)
-	row := func(name string) {
-		fmt.Print("| ", name, " |")
-		for _, s := range all {
-			fmt.Printf(" %.0f MiB |", s.peakMiB())
-		}
-		fmt.Println()
-	}
-	row("after the start")
-	time.Sleep(settle)
-	var rates []float64
-	for _, s := range all {
-		names := short
-		if s == stock {
-			names = full
-		}
-		before := s.cpu()
-		answers, _ := b.dnsperf(&load{name: "memory", server: s, from: nodeIP, queries: names, rcode: noError}, "-l", "5")
-		rates = append(rates, answers/(s.cpu()-before).Seconds())
-		b.dnsperf(&load{name: "memory", server: s, from: podIP, queries: full, rcode: noError}, "-l", "5")
-	}
-	row("and load")
-
-	// An API server that restarts has no history, so every watch must list again.
-	cp.KillAPI()
-	headless := scenario.Service("team-0", "relisted", "None")
-	pod := scenario.Member("team-0", "relisted", 0, "relisted", "10.199.0.1")
-	check(cp.Store(b.ctx, headless, pod, scenario.Endpoints(headless, []*corev1.Pod{pod}), scenario.Node("relisted", "192.169.0.1")))
-	check(cp.StartAPI(b.ctx))
-	killed := false
-	for _, s := range all {
-		err := s.Await(b.ctx, 5*time.Minute, func() bool {
-			return s.client(podIP).Ask("relisted.team-0.svc.cluster.local") == "10.199.0.1" && (s == stock || s.client("192.169.0.1").Ask("relisted-0") == "10.199.0.1")
-		})
-		if killed = err != nil && s.Exited() && s != stock && s != ours; !killed {
-			check(err)
-		}
-	}
-	time.Sleep(3 * time.Second)
-	row("and a relist")
-	fmt.Println()
-	b.target(ours.peakMiB() <= 1.2*stock.peakMiB(), "Peak memory against stock: %.2f (must: 1.2)", ours.peakMiB()/stock.peakMiB())
-	if len(bridged) > 1 {
-		fmt.Printf("- Under the limit: killed %t, and %.2f times its rate with no limit\n", killed || bridged[1].Exited(), rates[2]/rates[1])
-	}
-	for _, s := range all {
-		s.Kill()
-	}
 }
 
 // freshness times a member's change of address, from the moment that the write is sent.
@@ -145,48 +81,4 @@ func (b *bench) freshness(cp *controlplane.ControlPlane, ours *server) {
 	}
 	fmt.Println()
 	b.target(percentile(since, 0.99) <= 50, "From an API write to the new answer, p99: %.1f ms (must: 50 ms)", percentile(since, 0.99))
-}
-
-// growth checks that memory and time grow no faster than the objects.
-func (b *bench) growth() {
-	cp, resolvConf := b.cluster(size{nodes: small.nodes}), b.site()
-	type point struct{ objects, mib, cpu float64 }
-	start := func(objects int, resource string) (*server, point) {
-		s := b.coreDNS(serverCore, harness.Ours, kubeadm(cp, nodebridge(resolvConf)))
-		check(s.Await(b.ctx, 5*time.Minute, func() bool {
-			return s.coreDNS.Metric("coredns_nodebridge_index_objects", resource) >= float64(objects)
-		}))
-		return s, point{float64(objects), s.peakMiB(), s.cpu().Seconds()}
-	}
-	series := func(what, resource string, sizes []int, add func(from, to int), l func(n int) *load) {
-		var points []point
-		for i, n := range sizes {
-			add(append([]int{0}, sizes...)[i], n)
-			s, p := start(n, resource)
-			next := l(n)
-			next.name, next.server, next.from = fmt.Sprintf("%d %s", n, what), s, nodeIP
-			points = append(points, p)
-			time.Sleep(settle)
-			b.measure(3, next)
-			fmt.Printf("- %s: %.0f MiB and %.2f s of CPU to start\n", next.name, p.mib, p.cpu)
-			s.Kill()
-		}
-		few, many := points[0], points[1]
-		b.target(many.mib/few.mib <= many.objects/few.objects && many.cpu/few.cpu <= many.objects/few.objects,
-			"%.0f times the %s take %.1f times the memory and %.1f times the CPU to start", many.objects/few.objects, what, many.mib/few.mib, many.cpu/few.cpu)
-	}
-
-	series("namespaces that clash", "services", []int{500, 5000}, func(from, to int) {
-		b.store(cp, from, to, func(i int) controlplane.Object { return namespace(fmt.Sprint("clash-", i)) })
-		b.store(cp, from, to, func(i int) controlplane.Object { return scenario.Service(fmt.Sprint("clash-", i), "redis", "None") })
-	}, func(int) *load { return &load{queries: b.file("redis A\n"), rcode: "NXDOMAIN"} })
-
-	series("members", "pods", []int{15_000, 150_000}, func(from, to int) {
-		b.store(cp, from, to, func(i int) controlplane.Object { return member(i) })
-	}, func(n int) *load {
-		return &load{rcode: noError, queries: b.queries(n, func(i int) string {
-			pod := member(i)
-			return pod.Name + "." + pod.Namespace
-		})}
-	})
 }

@@ -18,7 +18,8 @@ import (
 )
 
 var suites = map[string]func(*bench){
-	"rate": (*bench).rate, "failover": (*bench).failover, "large": (*bench).large, "growth": (*bench).growth, "soak": (*bench).soak,
+	"rate": (*bench).rate, "failover": (*bench).failover, "large": (*bench).large,
+	"sizing": (*bench).sizing, "growth": (*bench).growth, "soak": (*bench).soak,
 }
 
 // bench is one run. Its methods panic on an error, which ends the run and all that it started.
@@ -33,7 +34,7 @@ func main() {
 	log.SetFlags(log.Ltime)
 	chosen := os.Args[1:]
 	if len(chosen) == 0 {
-		chosen = []string{"rate", "failover", "large", "growth"}
+		chosen = []string{"rate", "failover", "large", "sizing", "growth"}
 	}
 	for _, name := range chosen {
 		if suites[name] == nil {
