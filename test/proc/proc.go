@@ -2,16 +2,16 @@
 package proc
 
 import (
-	"bytes"
 	"context"
 	"fmt"
+	"io"
+	"math"
 	"math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strconv"
-	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -20,16 +20,23 @@ import (
 type Process struct {
 	cmd  *exec.Cmd
 	done chan struct{}
-
-	mu  sync.Mutex
-	out bytes.Buffer
+	// out is a file with no name. A pipe would let a reply overtake the line that was logged before it.
+	out *os.File
 }
 
 // Start runs a program, which dies with this one.
 func Start(program string, args ...string) (*Process, error) {
-	p := &Process{cmd: exec.Command(program, args...), done: make(chan struct{})}
-	p.cmd.Stdout, p.cmd.Stderr, p.cmd.SysProcAttr = p, p, attributes()
-	if err := p.cmd.Start(); err != nil {
+	out, err := os.CreateTemp("", "nodebridge-log-")
+	if err != nil {
+		return nil, err
+	}
+	p := &Process{cmd: exec.Command(program, args...), done: make(chan struct{}), out: out}
+	p.cmd.Stdout, p.cmd.Stderr, p.cmd.SysProcAttr = out, out, attributes()
+	if err = os.Remove(out.Name()); err == nil {
+		err = p.cmd.Start()
+	}
+	if err != nil {
+		_ = out.Close()
 		return nil, err
 	}
 	go func() {
@@ -39,17 +46,13 @@ func Start(program string, args ...string) (*Process, error) {
 	return p, nil
 }
 
-func (p *Process) Write(data []byte) (int, error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.out.Write(data)
-}
-
 // Log gives the output so far.
 func (p *Process) Log() string {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.out.String()
+	log, err := io.ReadAll(io.NewSectionReader(p.out, 0, math.MaxInt64))
+	if err != nil {
+		panic(err) // a part of the log would pass for a clean one
+	}
+	return string(log)
 }
 
 // Pid gives the process's id.
