@@ -10,7 +10,7 @@ import (
 func TestThePacerTellsAPassingPeakFromGrowth(t *testing.T) {
 	const mib = 1 << 20
 	start := time.Now()
-	p := pacer{steadyAt: start}
+	p := newPacer(start)
 	for _, step := range []struct {
 		what                  string
 		second                int
@@ -18,13 +18,16 @@ func TestThePacerTellsAPassingPeakFromGrowth(t *testing.T) {
 		want                  int
 	}{
 		{"a small heap gets room", 1, 8, 8, 300},
-		{"the first list is collected closely", 5, 150, 100, minPercent},
-		{"and then it is the usual", 15, 150, 100, 125},
-		{"steady", 100, 100, 100, 125},
+		{"the first list gets Go's pace", 5, 30, 30, goPercent},
+		{"and is measured", 15, 40, 40, 110},
+		{"but it goes on", 16, 45, 45, goPercent},
+		{"and on", 28, 150, 100, goPercent},
+		{"until it is the usual", 31, 150, 100, 110},
+		{"steady", 100, 100, 100, 110},
 		{"a relist gets no more room", 105, 200, 200, minPercent},
-		{"nor does its stale figure", 115, 200, 100, 125},
-		{"the cluster has grown", 130, 200, 200, 125},
-		{"and shrunk", 145, 50, 50, 125},
+		{"nor does its stale figure", 115, 200, 100, 110},
+		{"the cluster has grown", 130, 200, 200, 110},
+		{"and shrunk", 145, 50, 50, 110},
 	} {
 		live := step.live
 		got := p.percent(start.Add(time.Duration(step.second)*time.Second), func() float64 { return live * mib }, func() { live = step.afterCollection })

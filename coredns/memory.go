@@ -23,7 +23,7 @@ func paceCollector() {
 		return
 	}
 	go func() {
-		p, current := pacer{steadyAt: time.Now()}, 0
+		p, current := newPacer(time.Now()), 0
 		for now := range time.Tick(100 * time.Millisecond) {
 			if percent := p.percent(now, liveHeap, runtime.GC); percent != current {
 				debug.SetGCPercent(percent)
@@ -40,13 +40,16 @@ func liveHeap() float64 {
 }
 
 const (
-	// growth is a little over Go's 2. That keeps a large cluster's rate near a small one's, and its
-	// heap is still no larger than in a relist.
-	growth = 2.25
+	// growth is a little over Go's 2, which keeps a large cluster's rate near a small one's. More
+	// would raise the peak of a relist.
+	growth = 2.1
 	// minGoal spares a small heap from being collected many times a second.
 	minGoal = 32 << 20
 	// minPercent is the least room to grow, which bounds the collector's share of the CPU.
 	minPercent = 15
+	// goPercent, Go's own, takes its place while the heap is still finding its size. A long first
+	// list is no passing peak, and minPercent would add half to the CPU that it takes.
+	goPercent = 100
 	// A live heap that has been out of the band for settleTime is no longer a passing one.
 	band       = 1.25
 	settleTime = 15 * time.Second
@@ -56,19 +59,30 @@ const (
 // A relist nearly doubles the live heap for a few seconds, and Go would double that again.
 type pacer struct {
 	usual    float64
-	steadyAt time.Time // when the live heap was last near the usual
+	usualAt  time.Time // when it was measured
+	steadyAt time.Time // when the live heap was last near it
 }
+
+func newPacer(now time.Time) *pacer { return &pacer{usualAt: now, steadyAt: now} }
+
+func (p *pacer) near(live float64) bool { return live < p.usual*band && live > p.usual/band }
 
 // percent gives the GOGC to use from now on.
 func (p *pacer) percent(now time.Time, liveHeap func() float64, collect func()) int {
 	live := liveHeap()
-	if live < p.usual*band && live > p.usual/band {
+	if p.near(live) {
 		p.steadyAt = now
 	} else if now.Sub(p.steadyAt) >= settleTime {
 		collect() // an idle server's figure may still be from the peak
 		live = liveHeap()
-		p.usual, p.steadyAt = live, now
+		if !p.near(live) {
+			p.usual, p.usualAt = live, now
+		}
+		p.steadyAt = now
 	}
-	goal := max(p.usual*growth, minGoal)
-	return max(int(100*goal/max(live, 1<<20))-100, minPercent)
+	goal, least := max(p.usual*growth, minGoal), minPercent
+	if p.steadyAt.Sub(p.usualAt) < settleTime {
+		least = goPercent
+	}
+	return max(int(100*goal/max(live, 1<<20))-100, least)
 }
