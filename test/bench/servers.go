@@ -72,7 +72,10 @@ func (b *bench) coreDNS(core []string, program, corefile string) *server {
 	check(c.Start(b.ctx, corefile, append(slices.Clone(core), program)...))
 	s := b.watch(c.Process, c.Addr)
 	s.coreDNS = c
-	check(c.Await(b.ctx, 5*time.Minute, func() bool { return c.Ready() && c.Metric("coredns_nodebridge_index_synced") != 0 }))
+	check(c.Await(b.ctx, 5*time.Minute, func() bool {
+		time.Sleep(time.Second) // each scrape costs the server CPU, which would count as part of its start
+		return c.Ready() && c.Metric("coredns_nodebridge_index_synced") != 0
+	}))
 	return s
 }
 
