@@ -15,26 +15,40 @@ func TestThePacerTellsAPassingPeakFromGrowth(t *testing.T) {
 		what                  string
 		second                int
 		live, afterCollection float64
-		want                  int
+		want                  pace
 	}{
-		{"a small heap gets room", 1, 8, 8, 300},
-		{"the first list gets Go's pace", 5, 30, 30, goPercent},
-		{"and is measured", 15, 40, 40, 110},
-		{"but it goes on", 16, 45, 45, goPercent},
-		{"and on", 28, 150, 100, goPercent},
-		{"until it is the usual", 31, 150, 100, 110},
-		{"steady", 100, 100, 100, 110},
-		{"a relist gets no more room", 105, 200, 200, minPercent},
-		{"nor does its stale figure", 115, 200, 100, 110},
-		{"the cluster has grown", 130, 200, 200, 110},
-		{"and shrunk", 145, 50, 50, 110},
+		{"a small heap gets room", 1, 8, 8, pace{percent: 300}},
+		{"the first list gets Go's pace", 5, 30, 30, pace{percent: goPercent}},
+		{"and is measured", 15, 40, 40, pace{percent: 125}},
+		{"but it goes on", 16, 48, 48, pace{percent: goPercent}},
+		{"and on", 28, 150, 100, pace{percent: goPercent}},
+		{"until it is the usual", 31, 150, 100, pace{percent: 125}},
+		{"steady", 100, 100, 100, pace{percent: 125}},
+		{"a relist gets no more room", 104, 150, 150, pace{50, 225 * mib}},
+		{"but always some", 105, 200, 200, pace{minPercent, 230 * mib}},
+		{"its stale figure is not kept", 115, 200, 100, pace{percent: 125}},
+		{"the cluster has grown", 130, 200, 200, pace{percent: 125}},
+		{"and shrunk", 145, 10, 10, pace{percent: 220}},
+		{"steady again", 200, 10, 10, pace{percent: 220}},
+		{"a small heap's peak needs no limit", 201, 20, 20, pace{percent: 60}},
 	} {
 		live := step.live
-		got := p.percent(start.Add(time.Duration(step.second)*time.Second), func() float64 { return live * mib }, func() { live = step.afterCollection })
+		got := p.pace(start.Add(time.Duration(step.second)*time.Second), func() float64 { return live * mib }, func() { live = step.afterCollection })
 		if got != step.want {
-			t.Errorf("%s: got GOGC %d, want %d", step.what, got, step.want)
+			t.Errorf("%s: got %+v, want %+v", step.what, got, step.want)
 		}
 	}
+}
+
+// This fails if a new Go release renames the runtime's metrics.
+func TestMemoryIsMeasured(t *testing.T) {
+	const size = 64 << 20
+	held := make([]byte, size)
+	runtime.GC()
+	if live, outside := liveHeap(), outsideHeap(); live < size || outside <= 0 || outside >= size {
+		t.Errorf("with %d bytes held, %.0f are live and %.0f outside the heap", size, live, outside)
+	}
+	runtime.KeepAlive(held)
 }
 
 // This fails if a new Go release no longer sizes stacks as startWithLargeStacks expects.

@@ -23,26 +23,52 @@ func paceCollector() {
 		return
 	}
 	go func() {
-		p, current := newPacer(time.Now()), 0
+		p, ceiling := newPacer(time.Now()), debug.SetMemoryLimit(-1)
+		percent, limit := 0, ceiling
 		for now := range time.Tick(100 * time.Millisecond) {
-			if percent := p.percent(now, liveHeap, runtime.GC); percent != current {
+			// Either setter stops the world, so only changes go to them.
+			next := p.pace(now, liveHeap, runtime.GC)
+			if next.percent != percent {
+				percent = next.percent
 				debug.SetGCPercent(percent)
-				current = percent
+			}
+			want := ceiling
+			if next.heapLimit > 0 && os.Getenv("GOMEMLIMIT") == "" {
+				want = min(int64(next.heapLimit+outsideHeap()), ceiling)
+			}
+			if want != limit {
+				limit = want
+				debug.SetMemoryLimit(limit)
 			}
 		}
 	}()
 }
 
-func liveHeap() float64 {
-	sample := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
-	metrics.Read(sample)
-	return float64(sample[0].Value.Uint64())
+func liveHeap() float64 { return sum("/gc/heap/live:bytes") }
+
+// outsideHeap is measured anew each time, as the stacks of waiting queries can be most of it.
+func outsideHeap() float64 {
+	const class = "/memory/classes/"
+	return sum(class+"total:bytes") -
+		sum(class+"heap/objects:bytes", class+"heap/unused:bytes", class+"heap/free:bytes", class+"heap/released:bytes")
+}
+
+func sum(names ...string) (total float64) {
+	samples := make([]metrics.Sample, len(names))
+	for i, name := range names {
+		samples[i].Name = name
+	}
+	metrics.Read(samples)
+	for _, sample := range samples {
+		total += float64(sample.Value.Uint64())
+	}
+	return total
 }
 
 const (
 	// growth is a little over Go's 2, which keeps a large cluster's rate near a small one's. More
 	// would raise the peak of a relist.
-	growth = 2.1
+	growth = 2.25
 	// minGoal spares a small heap from being collected many times a second.
 	minGoal = 32 << 20
 	// minPercent is the least room to grow, which bounds the collector's share of the CPU.
@@ -67,8 +93,15 @@ func newPacer(now time.Time) *pacer { return &pacer{usualAt: now, steadyAt: now}
 
 func (p *pacer) near(live float64) bool { return live < p.usual*band && live > p.usual/band }
 
-// percent gives the GOGC to use from now on.
-func (p *pacer) percent(now time.Time, liveHeap func() float64, collect func()) int {
+type pace struct {
+	percent int // as GOGC
+	// heapLimit is set during a passing peak. Only under a limit does Go count the gaps in its heap
+	// and give free pages back at once; a relist would otherwise add up to 40 MiB of them.
+	heapLimit float64
+}
+
+// pace gives the collector's settings from now on.
+func (p *pacer) pace(now time.Time, liveHeap func() float64, collect func()) pace {
 	live := liveHeap()
 	if p.near(live) {
 		p.steadyAt = now
@@ -80,9 +113,13 @@ func (p *pacer) percent(now time.Time, liveHeap func() float64, collect func()) 
 		}
 		p.steadyAt = now
 	}
-	goal, least := max(p.usual*growth, minGoal), minPercent
+	percent := int(100*max(p.usual*growth, minGoal)/max(live, 1<<20)) - 100
 	if p.steadyAt.Sub(p.usualAt) < settleTime {
-		least = goPercent
+		return pace{percent: max(percent, goPercent)}
 	}
-	return max(int(100*goal/max(live, 1<<20))-100, least)
+	next := pace{percent: max(percent, minPercent)}
+	if live > max(p.usual*band, minGoal) {
+		next.heapLimit = live * float64(100+next.percent) / 100
+	}
+	return next
 }
