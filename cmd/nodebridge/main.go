@@ -17,6 +17,7 @@ import (
 	"example.com/nodebridge/cmd/nodebridge/internal/install"
 	"example.com/nodebridge/cmd/nodebridge/internal/node"
 	"example.com/nodebridge/cmd/nodebridge/internal/terminal"
+	"example.com/nodebridge/cmd/nodebridge/internal/usage"
 	"example.com/nodebridge/internal/version"
 )
 
@@ -31,22 +32,21 @@ func main() {
 
 func root() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:           "nodebridge",
-		Short:         "Let Kubernetes nodes resolve short cluster names",
-		Version:       version.Version,
-		SilenceErrors: true,
-		SilenceUsage:  true,
+		Use:               "nodebridge",
+		Short:             "Let Kubernetes nodes resolve short cluster names",
+		Version:           version.Version,
+		SilenceErrors:     true,
+		SilenceUsage:      true,
+		PersistentPreRunE: usage.MissingValue,
 	}
-	cmd.SetFlagErrorFunc(func(c *cobra.Command, err error) error {
-		return fmt.Errorf("%w; see `%s --help`", err, c.CommandPath())
-	})
+	cmd.SetFlagErrorFunc(usage.FlagError)
 	kube := genericclioptions.NewConfigFlags(true)
 	kube.AddFlags(cmd.PersistentFlags())
 
 	cmd.AddCommand(install.Command(kube), install.UninstallCommand(kube), explain.Command(kube), withoutGlobalHelp(node.Command(), cmd), &cobra.Command{
 		Use:   "version",
 		Short: "Print the release",
-		Args:  cobra.NoArgs,
+		Args:  usage.NoArgs,
 		Run: func(c *cobra.Command, _ []string) {
 			fmt.Fprintln(c.OutOrStdout(), "nodebridge version", version.Version)
 		},

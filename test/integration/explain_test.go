@@ -107,7 +107,7 @@ func TestExplain(t *testing.T) {
 			{"redis.team-a", "nodes pods no-endpoints"},
 			{"redis.default", "elsewhere", "use redis.team-a or redis.team-b"},
 			{"db-0.db.default", "elsewhere", "use db-0.db.storage.svc"},
-			{"rethink-0.rethink-headless.default" + svc, "nodes service-name-differs", "is rethink-service, not rethink-headless"},
+			{"rethink-0.rethink-headless.default" + svc, "nodes service-name-differs", `is "rethink-service", not "rethink-headless"`},
 			{"rethink-0.gluster", "service-name-differs"},
 			{"orphan-0.missing.default" + svc, "nodes service-name-missing", "members_for_pods"},
 			{"loose-0", "nodes service-name-empty"},
@@ -133,7 +133,10 @@ func TestExplain(t *testing.T) {
 	})
 
 	t.Run("bad input", func(t *testing.T) {
-		for args, want := range map[string]string{"gluster:/vol": "no port or path", "a..b": "no DNS name", "_why.redis": "diagnostic name", "a b": "one name", "redis -o yaml": "-o json"} {
+		for args, want := range map[string]string{
+			"gluster:/vol": "no port or path", "a..b": "no DNS name", "_why.redis": "diagnostic name", "a b": "one name", "redis -o yaml": "-o json",
+			"redis -n team-a": "as in redis.team-a", "www.example.test": "is no cluster name", "nosuch.default.svc": "does not resolve on nodes",
+		} {
 			if _, stderr, ok := c.explain(t, strings.Fields(args)...); ok || !strings.Contains(stderr, want) {
 				t.Errorf("explain %s: success %t, error %q, want %q", args, ok, stderr, want)
 			}
@@ -149,6 +152,11 @@ func TestExplain(t *testing.T) {
 		c.expectExplanation(t, "orphan-0.missing.default"+svc, "nodes pods service-name-missing")
 		c.expectExplanation(t, "rethink-service", "hidden", "nodebridge's `namespaces`")
 		c.expectExplanation(t, "glusterfs-server", "hidden", "the kubernetes plugin's")
+		c.deployCoreDNS(t, ".:53 {\n  nodebridge {\n nodes 192.0.2.0/24\n }\n  kubernetes cluster.local\n}\n")
+		c.expectExplanation(t, "glusterfs-server", "pods nodes-left-out", "`nodes 192.0.2.0/24` leaves out node1, node2")
+		c.expectExplanation(t, "glusterfs-server.storage"+svc, "nodes pods")
+		c.deployCoreDNS(t, ".:53 {\n  nodebridge {\n nodes 10.244.1.0/24\n }\n  kubernetes cluster.local\n}\n")
+		c.expectExplanation(t, "glusterfs-server", "nodes pods nodes-left-out", "leaves out node2")
 		c.deployCoreDNS(t, ".:53 {\n  nodebridge\n  kubernetes cluster.local\n}\n")
 	})
 

@@ -97,6 +97,24 @@ func (t *Table) owner(ip netip.Addr, ranges Ranges) (node *Node, admitted bool) 
 	return node, false
 }
 
+// LeftOut names, in order, the Nodes that do not count under ranges, and reports whether that is all of them.
+func (t *Table) LeftOut(ranges Ranges) (names []string, all bool) {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	all = len(t.owners) > 0
+	for _, nodes := range t.owners {
+		for _, node := range nodes {
+			if ranges.admit(node) {
+				all = false
+			} else {
+				names = append(names, node.Name)
+			}
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names), all
+}
+
 // Source gives a query's source address in the form that a Table holds, or the zero Addr.
 func Source(remote net.Addr) netip.Addr {
 	var ip net.IP

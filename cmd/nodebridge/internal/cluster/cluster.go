@@ -75,9 +75,9 @@ func looksLikeCoreDNS(c *CoreDNS) bool {
 	return isClusterDNS(c) || strings.Contains(c.Deployment.Name, "coredns") || c.Container == "coredns"
 }
 
-// LiveCorefile returns the Corefile that the CoreDNS in kube-system reads.
-func LiveCorefile(ctx context.Context, client kubernetes.Interface) (string, error) {
-	c, err := Find(ctx, client, metav1.NamespaceSystem, "")
+// LiveCorefile returns the Corefile that the CoreDNS in a namespace reads.
+func LiveCorefile(ctx context.Context, client kubernetes.Interface, namespace string) (string, error) {
+	c, err := Find(ctx, client, namespace, "")
 	if err != nil {
 		return "", err
 	}

@@ -56,7 +56,7 @@ func TestFind(t *testing.T) {
 
 func TestLiveCorefile(t *testing.T) {
 	client := fake.NewClientset(coreDNS("coredns", "kube-dns"), &corev1.ConfigMap{ObjectMeta: meta("coredns"), Data: map[string]string{"Corefile": "text"}})
-	if got, err := LiveCorefile(t.Context(), client); got != "text" || err != nil {
+	if got, err := LiveCorefile(t.Context(), client, metav1.NamespaceSystem); got != "text" || err != nil {
 		t.Errorf("got %q, %v", got, err)
 	}
 }

@@ -23,7 +23,7 @@ func Command(kube *genericclioptions.ConfigFlags) *cobra.Command {
 		Short: "Say what a name means for nodes and pods, or why it fails",
 		Long: "Say what a name means for nodes and for pods, or why it fails, and the fix. For a StatefulSet's pod, also say\n" +
 			"where it runs and whether its volumes tie it to a node. It reads the API, and sends no DNS query.\n" +
-			"The exit status is 1 if the name does not resolve on nodes.",
+			"The exit status is 1 if the cluster gives nodes no answer for the name.",
 		Example: "  nodebridge explain redis\n  nodebridge explain db-0.db.storage -o json",
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) != 1 {
@@ -47,12 +47,15 @@ func Command(kube *genericclioptions.ConfigFlags) *cobra.Command {
 			}
 			ctx, cancel := context.WithTimeout(cmd.Context(), timeout)
 			defer cancel()
-			report, err := Explain(ctx, client, args[0])
+			report, err := Explain(ctx, client, *kube.Namespace, args[0])
 			if err != nil {
 				return err
 			}
 			if err := write(report, cmd.OutOrStdout()); err != nil || report.Nodes.Resolves {
 				return err
+			}
+			if report.outside {
+				return fmt.Errorf("%s is no cluster name; on a node, `nodebridge node check %[1]s` tells whether it resolves as an outside one", report.Name)
 			}
 			return fmt.Errorf("%s does not resolve on nodes", report.Name)
 		},

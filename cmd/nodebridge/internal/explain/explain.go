@@ -14,6 +14,7 @@ import (
 
 	"example.com/nodebridge/cmd/nodebridge/internal/cluster"
 	"example.com/nodebridge/cmd/nodebridge/internal/corefile"
+	"example.com/nodebridge/cmd/nodebridge/internal/terminal"
 	"example.com/nodebridge/plugin/nodebridge/config"
 	"example.com/nodebridge/plugin/nodebridge/index"
 	"example.com/nodebridge/plugin/nodebridge/names"
@@ -34,13 +35,13 @@ type inquiry struct {
 	labels []string // of the short name
 }
 
-// Explain gives the Report on a name.
-func Explain(ctx context.Context, client kubernetes.Interface, name string) (*Report, error) {
+// Explain gives the Report on a name. CoreDNS runs in dnsNamespace, or in kube-system if that is empty.
+func Explain(ctx context.Context, client kubernetes.Interface, dnsNamespace, name string) (*Report, error) {
 	if !hostName.MatchString(name) || len(name) > 254 {
 		return nil, fmt.Errorf("%q is no DNS name; give just the host, such as redis or db-0.db.storage, with no port or path", name)
 	}
 	q := &inquiry{Report: &Report{Name: name, Problems: []Problem{}, Notes: []string{}}, client: client}
-	if err := q.loadConfig(ctx); err != nil {
+	if err := q.loadConfig(ctx, dnsNamespace); err != nil {
 		return nil, err
 	}
 	q.name = q.config.Parse(dns.Fqdn(name))
@@ -61,11 +62,25 @@ func Explain(ctx context.Context, client kubernetes.Interface, name string) (*Re
 	if q.name.Suffixed {
 		q.Pods = Verdict{Detail: nxdomain + "names under the suffix are for nodes"}
 	}
-	if q.stock && q.Nodes.Resolves && (!q.name.Full() || !q.Pods.Resolves) {
-		q.Nodes = Verdict{Detail: nxdomain + "with nodebridge it would be " + q.Nodes.Detail}
-		q.problem("not-installed", "the cluster runs CoreDNS without nodebridge", "nodebridge install --image REF --node-agent")
+	if q.Nodes.Resolves && (!q.name.Full() || !q.Pods.Resolves) {
+		q.checkServed()
 	}
 	return q.Report, nil
+}
+
+// checkServed is for a name that only nodebridge answers, and only to callers that it counts as nodes.
+func (q *inquiry) checkServed() {
+	switch out, all := q.index.Callers.LeftOut(q.config.Nodes); {
+	case q.stock:
+		q.Nodes = Verdict{Detail: nxdomain + "with nodebridge it would be " + q.Nodes.Detail}
+		q.problem("not-installed", "the cluster runs CoreDNS without nodebridge", "nodebridge install --image REF --node-agent")
+	case len(out) > 0:
+		if all {
+			q.Nodes = Verdict{Detail: nxdomain + "if they counted as nodes it would be " + q.Nodes.Detail}
+		}
+		q.problem("nodes-left-out", fmt.Sprintf("`nodes %s` leaves out %s", terminal.List(q.config.Nodes), terminal.List(out)),
+			"compare it with `kubectl get nodes -o wide`, and change it in the Corefile or with `nodebridge install --nodes CIDR`")
+	}
 }
 
 var (
@@ -74,8 +89,11 @@ var (
 )
 
 // loadConfig takes the installed options, or what a bare nodebridge would mean in this cluster.
-func (q *inquiry) loadConfig(ctx context.Context) error {
-	text, err := cluster.LiveCorefile(ctx, q.client)
+func (q *inquiry) loadConfig(ctx context.Context, namespace string) error {
+	text, err := cluster.LiveCorefile(ctx, q.client, cmp.Or(namespace, metav1.NamespaceSystem))
+	if namespace != "" && errors.Is(err, cluster.ErrNoCoreDNS) {
+		return fmt.Errorf("%w; --namespace says where CoreDNS runs, and a name's own namespace goes after it, as in redis.%s", err, namespace)
+	}
 	if q.stock = err == nil && !corefile.HasNodebridge(text); q.stock {
 		text = kubernetesLine.ReplaceAllString(text, "nodebridge\n$0")
 	}
@@ -109,6 +127,7 @@ func (q *inquiry) judge(ctx context.Context) error {
 
 	switch m.Outcome {
 	case names.Host:
+		q.outside = true
 		q.Nodes.Detail, q.Pods.Detail = "left to the upstreams: "+text, "a Service of that name in their own namespace, or else left to the upstreams"
 		return nil
 	case names.Miss:

@@ -43,7 +43,7 @@ func (q *inquiry) member(ctx context.Context, m names.Meaning) error {
 
 // memberForPods says what pods get. They reach a member only through its full name, by their search path.
 func (q *inquiry) memberForPods(ctx context.Context, pod *corev1.Pod, m names.Meaning, service string) error {
-	q.Pods = Verdict{Detail: nxdomain + "pods get a member only as a ready endpoint of the Service in its serviceName"}
+	q.Pods = Verdict{Detail: nxdomain + "they get this pod only as a ready endpoint of the Service in its serviceName"}
 	if service == "" {
 		return nil
 	}
@@ -73,14 +73,14 @@ func (q *inquiry) checkServiceName(ctx context.Context, pod *corev1.Pod, typed s
 		return nil
 	}
 	if typed != name {
-		q.problem("service-name-differs", fmt.Sprintf("the serviceName of %s is %s, not %s", pod.Name, name, typed),
+		q.problem("service-name-differs", fmt.Sprintf("the serviceName of %s is %q, not %q", pod.Name, name, typed),
 			fmt.Sprintf("use %s, or change it; %s", q.fullName(pod.Name, name, pod.Namespace), recreate))
 	}
 	s, err := q.client.CoreV1().Services(pod.Namespace).Get(ctx, name, get)
 	switch {
 	case apierrors.IsNotFound(err):
-		q.problem("service-name-missing", fmt.Sprintf("the serviceName of %s is %s, and namespace %s has no such Service", pod.Name, name, pod.Namespace),
-			fmt.Sprintf("for pods, create a headless Service %s that selects it, or add members_for_pods", name))
+		q.problem("service-name-missing", fmt.Sprintf("the serviceName of %s is %q, and namespace %s has no such Service", pod.Name, name, pod.Namespace),
+			fmt.Sprintf("for pods, create a headless Service %q that selects it, or add members_for_pods", name))
 	case err != nil:
 		return err
 	case len(s.Spec.Selector) == 0 || !labels.SelectorFromSet(s.Spec.Selector).Matches(labels.Set(pod.Labels)):

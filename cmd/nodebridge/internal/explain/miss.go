@@ -26,7 +26,8 @@ func (q *inquiry) miss(ctx context.Context) error {
 		q.Nodes.Detail = "left to the kubernetes plugin: it is not under svc." + strings.TrimSuffix(q.name.Zone, ".")
 		q.Pods.Detail = q.Nodes.Detail
 	case !q.name.Full() && !q.name.Reserved():
-		q.Nodes.Detail, q.Pods.Detail = "left to the upstreams: it names no Service or member", "left to the upstreams"
+		q.outside = true
+		q.Nodes.Detail, q.Pods.Detail = "left to the upstreams: it names no Service or StatefulSet pod", "left to the upstreams"
 	}
 
 	if hidden, err := q.isHidden(ctx); err != nil || hidden {
@@ -115,6 +116,6 @@ func (q *inquiry) missingMember(ctx context.Context) error {
 		}
 		return nil
 	}
-	q.problem("unknown", "no Service, pod or StatefulSet is called "+label, "check the spelling against `kubectl get services,statefulsets -A`")
+	q.problem("unknown", "no Service, pod or StatefulSet is called "+label, "if you meant a cluster name, check its spelling against `kubectl get services,statefulsets -A`")
 	return nil
 }

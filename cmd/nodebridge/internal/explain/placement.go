@@ -9,6 +9,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+
+	"example.com/nodebridge/cmd/nodebridge/internal/terminal"
 )
 
 // place says where a member runs, and where its volumes let it. A user who may read names but not
@@ -56,18 +58,18 @@ func (q *inquiry) tie(ctx context.Context, pod *corev1.Pod) error {
 	for _, n := range nodes {
 		p.Candidates = append(p.Candidates, n.Name)
 	}
-	p.Tied, p.Detail = true, fmt.Sprintf("tie it to %s (%s)", list(p.Candidates), list(ties))
-	stuck := fmt.Sprintf("pod %s is %s: its volume %s ", pod.Name, pod.Status.Phase, list(ties))
+	p.Tied, p.Detail = true, fmt.Sprintf("tie it to %s (%s)", terminal.List(p.Candidates), terminal.List(ties))
+	stuck := fmt.Sprintf("pod %s is %s: its volume %s ", pod.Name, pod.Status.Phase, terminal.List(ties))
 	switch {
 	case len(nodes) == 0:
-		p.Detail = fmt.Sprintf("tie it to %s, which no Node meets (%s)", affinities(volumes), list(ties))
+		p.Detail = fmt.Sprintf("tie it to %s, which no Node meets (%s)", affinities(volumes), terminal.List(ties))
 		q.problem("node-gone", stuck+"is on a node that is gone",
 			"bring that node back under the same labels; or, giving up the data, delete the pod's claim and then the pod")
 	case pod.Spec.NodeName != "":
 	case !slices.ContainsFunc(nodes, func(n corev1.Node) bool { return !n.Spec.Unschedulable }):
-		q.problem("node-cordoned", stuck+"ties it to "+list(p.Candidates)+", which is cordoned", "kubectl uncordon "+nodes[0].Name)
+		q.problem("node-cordoned", stuck+"ties it to "+terminal.List(p.Candidates)+", which is cordoned", "kubectl uncordon "+nodes[0].Name)
 	case !slices.ContainsFunc(nodes, isNodeReady):
-		q.problem("node-not-ready", stuck+"ties it to "+list(p.Candidates)+", which is not Ready", "see `kubectl describe node "+nodes[0].Name+"`")
+		q.problem("node-not-ready", stuck+"ties it to "+terminal.List(p.Candidates)+", which is not Ready", "see `kubectl describe node "+nodes[0].Name+"`")
 	}
 	return nil
 }
@@ -87,7 +89,7 @@ func affinities(volumes []*corev1.PersistentVolume) string {
 			}
 		}
 	}
-	return list(terms)
+	return terminal.List(terms)
 }
 
 // volumes gives the PersistentVolumes that the pod's claims are bound to.

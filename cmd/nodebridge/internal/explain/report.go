@@ -21,6 +21,9 @@ type Report struct {
 	Placement *Placement `json:"placement,omitempty"`
 	Problems  []Problem  `json:"problems"`
 	Notes     []string   `json:"notes"`
+
+	// outside tells that the upstreams decide, so the name may well resolve.
+	outside bool
 }
 
 // Object is the Service or pod that a name means.
@@ -92,17 +95,4 @@ func (r *Report) writeText(w io.Writer) error {
 		row("Note", note)
 	}
 	return table.Flush()
-}
-
-// list writes a few items, and the number of the rest.
-func list[T any](items []T) string {
-	const most = 4
-	var words []string
-	for _, item := range items[:min(len(items), most)] {
-		words = append(words, fmt.Sprint(item))
-	}
-	if len(items) > most {
-		return fmt.Sprintf("%s and %d more", strings.Join(words, ", "), len(items)-most)
-	}
-	return strings.Join(words, ", ")
 }

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
 
+	"example.com/nodebridge/cmd/nodebridge/internal/terminal"
 	"example.com/nodebridge/plugin/nodebridge/names"
 )
 
@@ -60,7 +61,7 @@ func (q *inquiry) serviceAddresses(ctx context.Context, s *corev1.Service, clust
 }
 
 func resolves(addrs []netip.Addr) Verdict {
-	return Verdict{Resolves: true, Addresses: addrs, Detail: list(addrs)}
+	return Verdict{Resolves: true, Addresses: addrs, Detail: terminal.List(addrs)}
 }
 
 // endpoints gives what the kubernetes plugin has for a Service: its ready endpoints, or those with one host name.
@@ -108,7 +109,7 @@ func (q *inquiry) whyNoEndpoints(ctx context.Context, s *corev1.Service) error {
 		q.problem("selector-matches-nothing", fmt.Sprintf("the selector %s of Service %s matches no pod", selector, s.Name),
 			fmt.Sprintf("compare it with `kubectl -n %s get pods --show-labels`", s.Namespace))
 	case len(waiting) == len(pods.Items):
-		q.problem("not-ready", fmt.Sprintf("no pod of Service %s is Ready: %s", s.Name, list(waiting)),
+		q.problem("not-ready", fmt.Sprintf("no pod of Service %s is Ready: %s", s.Name, terminal.List(waiting)),
 			fmt.Sprintf("see `kubectl -n %s describe pod %s`; if they wait for each other, set publishNotReadyAddresses on the Service", s.Namespace, waiting[0]))
 	default:
 		q.problem("no-endpoints", fmt.Sprintf("Service %s has Ready pods, but no ready endpoint", s.Name), "check its targetPort, and that kube-controller-manager runs")

@@ -20,6 +20,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"example.com/nodebridge/cmd/nodebridge/internal/corefile"
+	"example.com/nodebridge/cmd/nodebridge/internal/usage"
 	"example.com/nodebridge/plugin/nodebridge/upstream"
 )
 
@@ -51,11 +52,14 @@ Run it again to change the image or an option. Your edits to the Corefile stay, 
 does every option that you leave out; clear one as in --fallback= or --node-agent=false.`,
 		Example: `  nodebridge install --image registry.example.com/nodebridge:v1 --dry-run
   nodebridge install --image registry.example.com/nodebridge:v1 --fallback 192.0.2.53 --node-agent`,
-		Args: cobra.NoArgs,
+		Args: usage.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			r.fallbacks, r.nodes = ifGiven(cmd, "fallback", tidy(fallbacks)), ifGiven(cmd, "nodes", tidy(nodes))
 			r.membersForPods, r.nodeAgent = ifGiven(cmd, "members-for-pods", members), ifGiven(cmd, "node-agent", deployAgent)
 			r.allowNoUpstream = ifGiven(cmd, "allow-no-upstream", allowNone)
+			if r.image == "" && cmd.Flags().Changed("image") { // an empty shell variable must not pass for an update
+				return badImage("")
+			}
 			if err := r.validate(); err != nil {
 				return err
 			}
@@ -65,7 +69,7 @@ does every option that you leave out; clear one as in --fallback= or --node-agen
 	f := cmd.Flags()
 	f.StringVar(&r.image, "image", "", "the image from make image or make push; every node must have it or be able to pull it")
 	f.StringSliceVar(&fallbacks, "fallback", nil, "a resolver's `address`, for when no upstream can serve; may be repeated")
-	f.StringSliceVar(&nodes, "nodes", nil, "a `CIDR` whose addresses count as nodes; may be repeated (default: every Node's addresses)")
+	f.StringSliceVar(&nodes, "nodes", nil, "count only this `CIDR`, and the Nodes that have an address in it, as nodes; may be repeated (default: every Node)")
 	f.BoolVar(&members, "members-for-pods", false, "give pods, too, the full names of StatefulSet members")
 	f.BoolVar(&deployAgent, "node-agent", false, "run a DaemonSet that wires every node's resolver to the cluster")
 	f.BoolVar(&allowNone, "allow-no-upstream", false, "go on although no upstream is usable, as in an air-gapped cluster")
@@ -80,7 +84,7 @@ func UninstallCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "uninstall",
 		Short: "Put back the CoreDNS that was there, and unwire the nodes",
-		Args:  cobra.NoArgs,
+		Args:  usage.NoArgs,
 		RunE:  func(cmd *cobra.Command, _ []string) error { return s.run(cmd, kube, s.uninstall) },
 	}
 	s.addFlags(cmd)
@@ -143,12 +147,13 @@ func tidy(values []string) (list []string) {
 	return list
 }
 
+func badImage(image string) error {
+	return fmt.Errorf("--image %q is no image name; write one such as registry.example.com/nodebridge:v1", image)
+}
+
 func (r request) validate() error {
-	if r.image == "" {
-		return errors.New("--image is required; build one with `make image IMAGE=REF` or `make push IMAGE=REF`")
-	}
-	if _, err := name.ParseReference(r.image); err != nil {
-		return fmt.Errorf("--image %q is no image name; write one such as registry.example.com/nodebridge:v1", r.image)
+	if _, err := name.ParseReference(r.image); err != nil && r.image != "" {
+		return badImage(r.image)
 	}
 	for _, v := range ptr.Deref(r.fallbacks, nil) {
 		if _, err := upstream.ParseSource(v); err != nil {

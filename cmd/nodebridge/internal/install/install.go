@@ -13,7 +13,7 @@ import (
 	"example.com/nodebridge/plugin/nodebridge/config"
 )
 
-// request is what the user asks of install. A nil field stands for a flag that was not given.
+// request is what the user asks of install. A nil or empty field stands for a flag that was not given.
 type request struct {
 	image                                      string
 	keepForward                                bool
@@ -63,7 +63,8 @@ func (s *session) install(ctx context.Context, r request) error {
 // agentPlan is what becomes of the node agent. The zero value leaves the nodes alone.
 type agentPlan struct {
 	deploy *agent.Options
-	remove bool
+	// update is set if deploy meets an agent that is there.
+	update, remove bool
 }
 
 // planAgent keeps an agent that is there, and moves it to the new image.
@@ -92,8 +93,8 @@ func (s *session) planAgent(ctx context.Context, p *plan, r request) (agentPlan,
 		return agentPlan{}, errors.New("the node agent needs the cluster zone, which the Corefile's variables hide; use manifests/node-agent instead of --node-agent")
 	}
 	spec := &p.dns.Deployment.Spec.Template.Spec
-	return agentPlan{deploy: &agent.Options{
-		Namespace: s.namespace, Image: r.image, PullPolicy: p.dns.ContainerIn(spec).ImagePullPolicy, PullSecrets: spec.ImagePullSecrets,
+	return agentPlan{update: there, deploy: &agent.Options{
+		Namespace: s.namespace, Image: p.want.Image, PullPolicy: p.dns.ContainerIn(spec).ImagePullPolicy, PullSecrets: spec.ImagePullSecrets,
 		ClusterDNS: p.clusterDNS, Zone: names.Zone(), Suffix: names.Suffix,
 	}}, nil
 }

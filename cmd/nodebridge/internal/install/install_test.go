@@ -10,9 +10,11 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"example.com/nodebridge/cmd/nodebridge/internal/agent"
 	"example.com/nodebridge/test/controlplane"
 )
 
@@ -248,7 +250,53 @@ func TestDryRun(t *testing.T) {
 	}
 	dryRun(first, "-    forward . /etc/resolv.conf", "+        fallback 192.0.2.1", "+    image: "+goodImage, "list and watch Nodes")
 	w.succeeds(first)
-	dryRun(uninstalling, "+    image: "+stockImage)
+	dryRun(uninstalling, "+    image: "+stockImage, "would be deleted")
+
+	w.ok(plane.Client.CoreV1().Services(w.namespace).Create(t.Context(), &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: "kube-dns"},
+		Spec: corev1.ServiceSpec{Selector: w.stock().Spec.Selector.MatchLabels, Ports: []corev1.ServicePort{{Port: 53, Protocol: corev1.ProtocolUDP}}}}, metav1.CreateOptions{}))
+	dryRun(installing(request{nodeAgent: new(true)}), "kind: DaemonSet", "image: "+goodImage)
+	w.ok(plane.Client.AppsV1().DaemonSets(w.namespace).Create(t.Context(), agent.DaemonSet(agent.Options{Namespace: w.namespace, Image: goodImage}), metav1.CreateOptions{}))
+	dryRun(update, "The node agent would stay, with the image "+newerImage)
+	dryRun(uninstalling, "would be unwired")
+}
+
+func TestAnUpdateNeedsNoImage(t *testing.T) {
+	w := newWorld(t)
+	wantImage := func(want string) {
+		t.Helper()
+		if got := w.deployment().Spec.Template.Spec.Containers[1].Image; got != want {
+			t.Errorf("the image is %s, want %s", got, want)
+		}
+	}
+	w.succeeds(plain)
+	w.patchDeployment(`{"spec": {"template": {"spec": {"containers": [{"name": "coredns", "image": "` + newerImage + `"}]}}}}`)
+	w.succeeds(installing(request{membersForPods: new(true)}), "members_for_pods")
+	wantImage(newerImage)
+
+	w.writesLeft = 1
+	_, _ = w.run(session{}, plain)
+	wantImage(newerImage)
+	w.writesLeft = -1
+	w.succeeds(installing(request{}))
+	wantImage(goodImage)
+}
+
+func TestNodesThatAreLeftOut(t *testing.T) {
+	w := newWorld(t)
+	for name, address := range map[string]string{"near": "192.168.77.11", "far": "192.168.99.11"} {
+		w.ok(plane.Client.CoreV1().Nodes().Create(t.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name},
+			Status: corev1.NodeStatus{Addresses: []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: address}}}}, metav1.CreateOptions{}))
+		t.Cleanup(func() {
+			w.ok(nil, plane.Client.CoreV1().Nodes().Delete(context.Background(), name, metav1.DeleteOptions{}))
+		})
+	}
+	w.changesNothing(installing(request{image: goodImage, nodes: list("192.168.78.0/24")}), "no Node has an address in --nodes 192.168.78.0/24")
+	w.succeeds(installing(request{image: goodImage, nodes: list("192.168.77.0/24")}), "get no short names: far.")
+	w.edit(configName, "192.168.77.0/24", "192.168.78.0/24") // an edit may be meant
+	w.succeeds(plain, "get no short names: far, near.")
+	if out, err := w.run(session{}, installing(request{nodes: list("192.168.0.0/16")})); err != nil || strings.Contains(out, "no short names") {
+		t.Errorf("with every Node in range:\n%s", out)
+	}
 }
 
 func TestRefusals(t *testing.T) {
@@ -268,6 +316,9 @@ func TestRefusals(t *testing.T) {
 		remove(w, plane.Client.AppsV1().Deployments(w.namespace), "coredns")
 		w.changesNothing(plain, "found no CoreDNS Deployment in namespace "+w.namespace, "--deployment")
 		w.changesNothing(uninstalling, "found no CoreDNS Deployment")
+	})
+	t.Run("no image", func(t *testing.T) {
+		newWorld(t).changesNothing(installing(request{}), "--image is required")
 	})
 	t.Run("paused", func(t *testing.T) {
 		w := newWorld(t)
@@ -327,7 +378,6 @@ func TestStranded(t *testing.T) {
 
 func TestFlagsAreChecked(t *testing.T) {
 	for want, r := range map[string]request{
-		"--image is required":         {},
 		"is no image name":            {image: "two words"},
 		`--fallback "dns.example"`:    {image: goodImage, fallbacks: list("dns.example")},
 		`--fallback "/a }\nlog"`:      {image: goodImage, fallbacks: list("/a }\nlog")},

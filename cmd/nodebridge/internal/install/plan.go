@@ -73,6 +73,10 @@ func (s *session) plan(ctx context.Context, r request) (*plan, error) {
 	if err := s.planRecord(p); err != nil {
 		return nil, err
 	}
+	image := cmp.Or(r.image, s.installedImage(p.live))
+	if image == "" {
+		return nil, errors.New("--image is required; build one with `make image IMAGE=REF` or `make push IMAGE=REF`")
+	}
 	if !p.live.switched() {
 		pods, _, err := s.podsOf(ctx, dns, p.live)
 		if err != nil {
@@ -87,13 +91,27 @@ func (s *session) plan(ctx context.Context, r request) (*plan, error) {
 	if err := s.planCorefile(p, r, fresh); err != nil {
 		return nil, err
 	}
-	p.want.Image, p.want.Revision = r.image, digest(p.after)
-	p.record.Image, p.record.Digest = r.image, digest(p.after)
+	if err := s.checkNodes(ctx, p, r); err != nil {
+		return nil, err
+	}
+	p.want.Image, p.want.Revision = image, digest(p.after)
+	p.record.Image, p.record.Digest = image, digest(p.after)
 	p.warnOfOwners()
 	if p.changes() && !corefile.HasLameduck(p.before) {
 		p.warnf("the Corefile has no \"health { lameduck 5s }\", so in any rollout lookups can fail for a moment as each old pod stops.")
 	}
 	return p, nil
+}
+
+// installedImage is the image to keep: the one that runs, unless an install was interrupted or stock has been put back.
+func (s *session) installedImage(live podState) string {
+	switch {
+	case s.record == nil:
+		return ""
+	case s.record.Undo == nil && live.switched():
+		return live.Image
+	}
+	return s.record.Image
 }
 
 // planRecord starts the new record from the old one, and notes the way back.

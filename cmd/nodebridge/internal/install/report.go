@@ -14,6 +14,8 @@ import (
 	"example.com/nodebridge/cmd/nodebridge/internal/terminal"
 )
 
+const wouldUnwire = "The nodes would be unwired, and the node agent deleted."
+
 // printer writes for people. Much of what it shows comes from the cluster.
 type printer struct{ out, err io.Writer }
 
@@ -71,7 +73,12 @@ func (s *session) showPlan(p *plan, nodes agentPlan) error {
 		s.out.printf("ClusterRole and ClusterRoleBinding %s: service account %s may list and watch Nodes.", s.roleName(), p.account())
 		s.out.printf("ConfigMap %s/%s: the record that uninstall restores from.", s.namespace, recordName)
 	}
-	if nodes.deploy != nil {
+	switch {
+	case nodes.remove:
+		s.out.printf(wouldUnwire)
+	case nodes.update:
+		s.out.printf("The node agent would stay, with the image %s.", nodes.deploy.Image)
+	case nodes.deploy != nil:
 		text, err := yaml.Marshal(agent.DaemonSet(*nodes.deploy))
 		if err != nil {
 			return err
@@ -79,8 +86,6 @@ func (s *session) showPlan(p *plan, nodes agentPlan) error {
 		s.out.printf("The node agent:")
 		manifest, _, _ := strings.Cut(string(text), "\nstatus:")
 		s.out.block(manifest)
-	} else if nodes.remove {
-		s.out.printf("The nodes are unwired, and the node agent is deleted.")
 	}
 	s.out.printf("This was a dry run: nothing was changed.")
 	return nil
@@ -103,7 +108,7 @@ func (s *session) showTemplate(dns *cluster.CoreDNS, want podState) error {
 
 func (s *session) showUninstall(dns *cluster.CoreDNS, stock podState, wired bool) error {
 	if wired {
-		s.out.printf("The nodes are unwired, and the node agent is deleted.")
+		s.out.printf(wouldUnwire)
 	}
 	if s.record != nil {
 		if dns != nil {
@@ -111,7 +116,7 @@ func (s *session) showUninstall(dns *cluster.CoreDNS, stock podState, wired bool
 				return err
 			}
 		}
-		s.out.printf("Deleted: ConfigMaps %s and %s; ClusterRole and ClusterRoleBinding %s.", configName, recordName, s.roleName())
+		s.out.printf("ConfigMaps %s and %s, and ClusterRole and ClusterRoleBinding %s, would be deleted.", configName, recordName, s.roleName())
 	}
 	s.out.printf("This was a dry run: nothing was changed.")
 	return nil

@@ -18,6 +18,7 @@ import (
 
 	"example.com/nodebridge/cmd/nodebridge/internal/node/host"
 	"example.com/nodebridge/cmd/nodebridge/internal/node/relay"
+	"example.com/nodebridge/cmd/nodebridge/internal/usage"
 )
 
 const (
@@ -40,7 +41,7 @@ func agentCommand() *cobra.Command {
 		Short: "Keep this host wired for as long as the command runs",
 		Long: `Runs the relay, wires the host to it, and wires it again when DHCP or a daemon undoes that.
 On SIGTERM it unwires the host. This is what the DaemonSet runs, and what setup starts.`,
-		Args: cobra.NoArgs,
+		Args: usage.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			h, settings, err := t.load()
 			if err != nil {

@@ -14,6 +14,7 @@ import (
 
 	"example.com/nodebridge/cmd/nodebridge/internal/node/check"
 	"example.com/nodebridge/cmd/nodebridge/internal/node/host"
+	"example.com/nodebridge/cmd/nodebridge/internal/usage"
 )
 
 const dnsPort = 53
@@ -21,10 +22,11 @@ const dnsPort = 53
 // Command gives `node` and its subcommands. None of them needs a kubeconfig.
 func Command() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "node",
-		Short: "Wire this host's resolver to the cluster, test it, or unwire it",
-		Args:  cobra.NoArgs,
-		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+		Use:        "node",
+		Short:      "Wire this host's resolver to the cluster, test it, or unwire it",
+		SuggestFor: []string{"setup", "check", "undo", "agent"},
+		Args:       usage.NoArgs,
+		RunE:       func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	cmd.AddCommand(setupCommand(), checkCommand(), undoCommand(), agentCommand())
 	return cmd

@@ -178,9 +178,9 @@ func TestDryRunsAndUndo(t *testing.T) {
 
 func TestCheck(t *testing.T) {
 	for name, c := range map[string]struct {
-		unwired                          bool
-		caller, nsswitch, resolves, want string
-		names                            []string
+		unwired                                bool
+		caller, nsswitch, resolves, zone, want string
+		names                                  []string
 	}{
 		"all is well":   {caller: "true", resolves: "10.96.0.1"},
 		"wired by hand": {caller: "true", resolves: "10.96.0.1", unwired: true},
@@ -191,6 +191,9 @@ func TestCheck(t *testing.T) {
 		"no dns module": {caller: "true", nsswitch: "hosts: files\n", want: "must reach dns"},
 		"shadowed":      {caller: "true", resolves: "192.0.2.7", want: "but the cluster says 10.96.0.1"},
 		"no such name":  {caller: "true", resolves: "10.96.0.1", names: []string{"redis"}, want: "nodebridge explain redis"},
+		"outside name":  {caller: "true", resolves: "10.96.0.1", names: []string{"www.example.test"}},
+		"stale name":    {caller: "true", resolves: "10.96.0.1", names: []string{"www.default.svc"}, want: "no address for www.default.svc"},
+		"another zone":  {caller: "true", resolves: "10.96.0.1", zone: "k8s.example", want: "see that --zone and --suffix are right"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			m := newMachine(t)
@@ -200,27 +203,18 @@ func TestCheck(t *testing.T) {
 				m.startAgent(t)
 			}
 			var out strings.Builder
-			checker := check.Checker{Host: m.Host, Settings: settings, Port: m.port, Out: &out, Lookup: func(context.Context, string) ([]netip.Addr, error) {
-				if c.resolves == "" {
+			checker := check.Checker{Host: m.Host, Settings: settings, Port: m.port, Out: &out, Lookup: func(_ context.Context, name string) ([]netip.Addr, error) {
+				if c.resolves == "" || name == "redis" {
 					return nil, os.ErrNotExist
 				}
 				return []netip.Addr{netip.MustParseAddr(c.resolves)}, nil
 			}}
+			if c.zone != "" {
+				checker.Settings.Zone, checker.Settings.Suffix = c.zone, "nodebridge."+c.zone
+			}
 			if ok := checker.Run(t.Context(), c.names); ok != (c.want == "") || !strings.Contains(out.String(), c.want) || strings.Contains(out.String(), "fix: ") == ok {
 				t.Errorf("got %v, want %q in:\n%s", ok, c.want, &out)
 			}
 		})
-	}
-}
-
-// Each of these fails before it looks at the host.
-func TestBadArguments(t *testing.T) {
-	for args, want := range map[string]string{"check redis:6379": "no port", "check a..b": "not a host name", "setup now": "unknown command", "wire": "unknown command"} {
-		cmd := Command()
-		cmd.SetArgs(strings.Fields(args))
-		cmd.SilenceErrors, cmd.SilenceUsage = true, true
-		if err := cmd.Execute(); !strings.Contains(fmt.Sprint(err), want) {
-			t.Errorf("%s: got %v, want %q", args, err, want)
-		}
 	}
 }

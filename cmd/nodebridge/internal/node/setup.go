@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"example.com/nodebridge/cmd/nodebridge/internal/node/host"
+	"example.com/nodebridge/cmd/nodebridge/internal/usage"
 )
 
 const (
@@ -37,7 +38,7 @@ NetworkManager. On any other host it changes nothing, and says what to do by han
 
 To wire all nodes for good, use: nodebridge install --node-agent`,
 		Example: "  nodebridge node setup --dry-run\n  sudo nodebridge node setup",
-		Args:    cobra.NoArgs,
+		Args:    usage.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			h, settings, err := t.load()
 			if err != nil {

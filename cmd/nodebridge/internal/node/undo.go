@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"example.com/nodebridge/cmd/nodebridge/internal/node/host"
+	"example.com/nodebridge/cmd/nodebridge/internal/usage"
 )
 
 var errInPod = errors.New("the nodebridge-agent DaemonSet wires this host, and would undo any change; " +
@@ -26,7 +27,7 @@ func undoCommand() *cobra.Command {
 		Use:   "undo",
 		Short: "Unwire this host's resolver",
 		Long:  "Stops the agent that setup started, and removes nodebridge's lines and link. Edits by others stay.",
-		Args:  cobra.NoArgs,
+		Args:  usage.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			h, err := t.open()
 			if err != nil {

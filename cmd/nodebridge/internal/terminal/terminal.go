@@ -1,7 +1,8 @@
-// Package terminal keeps text from the cluster from acting on the user's terminal.
+// Package terminal makes text from the cluster fit for the user's terminal.
 package terminal
 
 import (
+	"fmt"
 	"strconv"
 	"strings"
 	"unicode"
@@ -18,4 +19,17 @@ func Safe(text string) string {
 		}
 	}
 	return b.String()
+}
+
+// List writes a few items, and the number of the rest.
+func List[T any](items []T) string {
+	const most = 4
+	var words []string
+	for _, item := range items[:min(len(items), most)] {
+		words = append(words, fmt.Sprint(item))
+	}
+	if len(items) > most {
+		return fmt.Sprintf("%s and %d more", strings.Join(words, ", "), len(items)-most)
+	}
+	return strings.Join(words, ", ")
 }

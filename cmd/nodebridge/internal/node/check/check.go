@@ -149,13 +149,16 @@ func (c *Checker) wiring(ctx context.Context) *gap {
 	plan.Uplink = host.Edit{} // that file is the pods', not this host's
 	if !c.Host.Wired(ctx, plan, c.Settings) {
 		ours, _ := c.Host.Removals() // Plan has reported any fault in resolv.conf
-		return &gap{"found " + plan.Found(), setup, len(ours) == 0 && !c.Host.Resolved.HasLink()}
+		if len(ours) == 0 && !c.Host.Resolved.HasLink() {
+			return &gap{"found " + plan.Found(), setup, true}
+		}
+		return &gap{"it has some of nodebridge's wiring, but not that for the suffix " + c.Settings.Suffix, "see that --zone and --suffix are right, or else " + setup, false}
 	}
 	if _, err := ask(ctx, "udp", c.relay(plan), "_caller."+c.Settings.Suffix, dns.TypeTXT); err != nil {
 		return &gap{fmt.Sprintf("it points to the relay at %s, which does not run (%s)", c.relay(plan).Addr(), cause(err)),
 			"see this node's nodebridge-agent pod, or run `nodebridge node setup` again", false}
 	}
-	c.say("ok", "the resolver is wired: %s", plan.Found())
+	c.say("ok", "the resolver is wired to the relay at %s: %s", c.relay(plan).Addr(), plan.Found())
 	for _, warning := range plan.Warnings {
 		c.say("note", "%s", warning)
 	}
@@ -176,13 +179,14 @@ func (c *Checker) name(ctx context.Context, name string, unwired *gap) bool {
 		full += "." + c.Settings.Suffix
 	}
 	want := addresses(ctx, c.clusterDNS(), full)
-	if len(want) == 0 {
-		c.fail("cluster DNS has no address for "+name, "`nodebridge explain "+name+"` says why")
-		return false
-	}
 	got, err := c.Lookup(ctx, name)
 	services := c.Host.NameServices()
 	switch mdns := swallower(services); {
+	case len(want) == 0 && len(got) > 0 && full != name && !strings.HasSuffix(name, ".svc"):
+		c.say("ok", "the host resolves %s to %s, as an outside name: the cluster has no address for it", name, got[0])
+		return true
+	case len(want) == 0:
+		c.fail("cluster DNS has no address for "+name, "`nodebridge explain "+name+"` says why; if it is an outside name, the site's servers gave none either")
 	case slices.ContainsFunc(got, func(a netip.Addr) bool { return slices.Contains(want, a) }):
 		c.say("ok", "the host resolves %s to %s", name, got[0])
 		return true
