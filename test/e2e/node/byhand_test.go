@@ -22,7 +22,7 @@ func (w *world) mechanism(t *testing.T, found string, disturb func(), columns ..
 	w.wantState(t, manual, before)
 
 	w.nodeSucceeds(t, manual, "setup", found, "Wired to "+lab.ClusterDNS)
-	w.nodeSucceeds(t, manual, "check rethink-0 redis.team-a.svc", "the host resolves rethink-0")
+	w.nodeSucceeds(t, manual, "check rethink-0 redis.team-a.svc "+lab.OutsideName, "the host resolves rethink-0", lab.OutsideAddress+", as an outside name")
 	contains(t, w.sh(t, manual, "grep ^search /etc/resolv.conf | tail -n 1"), "search example.test "+suffix)
 	wired := w.state(t, manual)
 	w.nodeSucceeds(t, manual, "setup", "wired already")

@@ -78,11 +78,13 @@ searches=example.test
 [global-dns-domain-*]
 servers=`+lab.SiteResolver+"\n")
 	w.sh(t, host, "mkdir -p /etc/NetworkManager/dnsmasq.d /run/NetworkManager; ln -sf /run/NetworkManager/resolv.conf /etc/resolv.conf")
-	w.daemon(t, host, w.tools+"/usr/sbin/NetworkManager", "--debug")
+	// This runs once NetworkManager has stopped, or it would start dnsmasq again and leave its files to the next test.
 	t.Cleanup(func() {
-		_, _ = w.TryOn(host, "sh", "-c", "kill $(cat /run/NetworkManager/dnsmasq.pid); rm -r /run/NetworkManager /etc/NetworkManager")
+		w.await(t, host, "sh", "-c", `pid=$(cat /run/NetworkManager/dnsmasq.pid) || exit 0; kill "$pid"; ! grep -qs . /proc/"$pid"/cmdline`)
+		w.On(t, host, "rm", "-r", "/run/NetworkManager", "/etc/NetworkManager")
 		w.plain(t, host, siteConf)
 	})
+	w.daemon(t, host, w.tools+"/usr/sbin/NetworkManager", "--debug")
 	rewrite = func() {
 		const dnsFiles = "uint32:2"
 		w.await(t, host, "dbus-send", "--system", "--print-reply", "--dest=org.freedesktop.NetworkManager",

@@ -72,7 +72,7 @@ func TestNodes(t *testing.T) {
 		t.Run("systemd-resolved", w.agentOnResolved)
 		t.Run("NetworkManager", func(t *testing.T) {
 			w.networkManager(t, lab.Node1)
-			w.awaitCheck(t, lab.Node1, "wired: dnsmasq run by NetworkManager")
+			w.awaitCheck(t, lab.Node1, "wired to the relay at 127.0.0.153: dnsmasq run by NetworkManager")
 		})
 		w.nodeFails(t, lab.Node1, "undo", "nodebridge uninstall")
 	})
@@ -165,7 +165,7 @@ func (w *world) agentKilled(t *testing.T) {
 // agentOnResolved changes a node's mechanism under its running agent.
 func (w *world) agentOnResolved(t *testing.T) {
 	w.resolved(t, lab.Node1)
-	w.awaitCheck(t, lab.Node1, "wired: systemd-resolved")
+	w.awaitCheck(t, lab.Node1, "wired to the relay at 169.254.53.153: systemd-resolved")
 	if servers := w.On(t, lab.Node1, "grep", "^nameserver", uplink); servers != "nameserver "+lab.SiteResolver {
 		t.Errorf("the file that the kubelet hands to CoreDNS has:\n%s", servers)
 	}
