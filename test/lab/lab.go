@@ -143,6 +143,7 @@ func (l *Lab) guard(t testing.TB, lock *os.File) {
 func (l *Lab) logState(t testing.TB) {
 	for _, args := range [][]string{
 		{"get", "pods", "-A", "-o", "wide"},
+		{"get", "events", "-A", "--field-selector=type=Warning"},
 		{"-n", "kube-system", "logs", "-l", "k8s-app=kube-dns", "--prefix", "--tail=30"},
 	} {
 		out, err := l.TryKubectl(append(args, "--request-timeout=10s")...)
