@@ -36,6 +36,7 @@ func Command(kube *genericclioptions.ConfigFlags) *cobra.Command {
 	var (
 		s                               session
 		r                               request
+		image                           string
 		fallbacks, nodes                []string
 		members, allowNone, deployAgent bool
 	)
@@ -56,10 +57,7 @@ does every option that you leave out; clear one as in --fallback= or --node-agen
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			r.fallbacks, r.nodes = ifGiven(cmd, "fallback", tidy(fallbacks)), ifGiven(cmd, "nodes", tidy(nodes))
 			r.membersForPods, r.nodeAgent = ifGiven(cmd, "members-for-pods", members), ifGiven(cmd, "node-agent", deployAgent)
-			r.allowNoUpstream = ifGiven(cmd, "allow-no-upstream", allowNone)
-			if r.image == "" && cmd.Flags().Changed("image") { // an empty shell variable must not pass for an update
-				return badImage("")
-			}
+			r.image, r.allowNoUpstream = ifGiven(cmd, "image", image), ifGiven(cmd, "allow-no-upstream", allowNone)
 			if err := r.validate(); err != nil {
 				return err
 			}
@@ -67,7 +65,7 @@ does every option that you leave out; clear one as in --fallback= or --node-agen
 		},
 	}
 	f := cmd.Flags()
-	f.StringVar(&r.image, "image", "", "the image from make image or make push; every node must have it or be able to pull it")
+	f.StringVar(&image, "image", "", "the image from make image or make push; every node must have it or be able to pull it")
 	f.StringSliceVar(&fallbacks, "fallback", nil, "a resolver's `address`, for when no upstream can serve; may be repeated")
 	f.StringSliceVar(&nodes, "nodes", nil, "count only this `CIDR`, and the Nodes that have an address in it, as nodes; may be repeated (default: every Node)")
 	f.BoolVar(&members, "members-for-pods", false, "give pods, too, the full names of StatefulSet members")
@@ -147,13 +145,11 @@ func tidy(values []string) (list []string) {
 	return list
 }
 
-func badImage(image string) error {
-	return fmt.Errorf("--image %q is no image name; write one such as registry.example.com/nodebridge:v1", image)
-}
-
 func (r request) validate() error {
-	if _, err := name.ParseReference(r.image); err != nil && r.image != "" {
-		return badImage(r.image)
+	if r.image != nil {
+		if _, err := name.ParseReference(*r.image); err != nil {
+			return fmt.Errorf("--image %q is no image name; write one such as registry.example.com/nodebridge:v1", *r.image)
+		}
 	}
 	for _, v := range ptr.Deref(r.fallbacks, nil) {
 		if _, err := upstream.ParseSource(v); err != nil {

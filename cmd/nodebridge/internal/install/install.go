@@ -13,9 +13,9 @@ import (
 	"example.com/nodebridge/plugin/nodebridge/config"
 )
 
-// request is what the user asks of install. A nil or empty field stands for a flag that was not given.
+// request is what the user asks of install. A nil field stands for a flag that was not given.
 type request struct {
-	image                                      string
+	image                                      *string
 	keepForward                                bool
 	fallbacks, nodes                           *[]string
 	membersForPods, allowNoUpstream, nodeAgent *bool

@@ -21,9 +21,9 @@ import (
 func list(values ...string) *[]string { return new(values) }
 
 var (
-	plain  = installing(request{image: goodImage})
-	first  = installing(request{image: goodImage, fallbacks: list("192.0.2.1"), nodes: list("10.0.0.0/8")})
-	update = installing(request{image: newerImage, fallbacks: list("192.0.2.2"), membersForPods: new(true)})
+	plain  = installing(request{image: new(goodImage)})
+	first  = installing(request{image: new(goodImage), fallbacks: list("192.0.2.1"), nodes: list("10.0.0.0/8")})
+	update = installing(request{image: new(newerImage), fallbacks: list("192.0.2.2"), membersForPods: new(true)})
 )
 
 func TestInstallAndUninstall(t *testing.T) {
@@ -72,7 +72,7 @@ func TestUpdateKeepsTheOperatorsEdits(t *testing.T) {
 
 	w.succeeds(update, "ConfigMap "+w.namespace+"/coredns has changed")
 	mention(t, w.corefile(configName), "fallback 192.0.2.2 192.0.2.9\n", "prefer storage # ours", "nodes 10.0.0.0/8", "members_for_pods")
-	w.succeeds(installing(request{image: newerImage, nodes: list(), membersForPods: new(false)}))
+	w.succeeds(installing(request{image: new(newerImage), nodes: list(), membersForPods: new(false)}))
 	if text := w.corefile(configName); strings.Contains(text, "nodes") || strings.Contains(text, "members_for_pods") {
 		t.Errorf("the options were not cleared:\n%s", text)
 	}
@@ -107,7 +107,7 @@ func TestFailuresRollBack(t *testing.T) {
 					w.succeeds(plain)
 				}
 				w.podLog = c.podLog
-				w.changesNothing(installing(request{image: c.image, nodes: list("10.9.0.0/16")}), c.want, "Rolled back")
+				w.changesNothing(installing(request{image: new(c.image), nodes: list("10.9.0.0/16")}), c.want, "Rolled back")
 				if got := slices.Contains(w.images, c.image); got != c.rolledOut {
 					t.Errorf("the images rolled out were %v", w.images)
 				}
@@ -116,21 +116,21 @@ func TestFailuresRollBack(t *testing.T) {
 	}
 
 	for name, r := range map[string]request{
-		"a fallback": {image: goodImage, fallbacks: list("192.0.2.1")},
-		"an air gap": {image: goodImage, allowNoUpstream: new(true)},
+		"a fallback": {image: new(goodImage), fallbacks: list("192.0.2.1")},
+		"an air gap": {image: new(goodImage), allowNoUpstream: new(true)},
 	} {
 		t.Run("not with "+name, func(t *testing.T) {
 			w := newWorld(t)
 			w.podLog = func(string) string { return strandedLog }
 			w.succeeds(installing(r), "Warning: CoreDNS")
-			w.succeeds(installing(request{image: newerImage}))
+			w.succeeds(installing(request{image: new(newerImage)}))
 		})
 	}
 
 	t.Run("never ready", func(t *testing.T) {
 		w := newWorld(t)
 		stock := w.snapshot()
-		out, _ := w.run(session{timeout: 50 * time.Millisecond}, installing(request{image: neverReady}))
+		out, _ := w.run(session{timeout: 50 * time.Millisecond}, installing(request{image: new(neverReady)}))
 		mention(t, out, "gave up after", "Rolled back")
 		w.wantSnapshot(stock)
 	})
@@ -152,7 +152,7 @@ func TestAnEditDuringTheTrialIsNotLost(t *testing.T) {
 // A command is killed before each of its writes in turn. Either command must then end where it does with no interruption.
 func TestEitherCommandFinishesAnInterruptedOne(t *testing.T) {
 	type command = func(*session, context.Context) error
-	fails := installing(request{image: crashesLater, fallbacks: list("192.0.2.3")})
+	fails := installing(request{image: new(crashesLater), fallbacks: list("192.0.2.3")})
 	for name, c := range map[string]struct{ before, killed, next command }{
 		"install, install":     {nil, first, first},
 		"install, uninstall":   {nil, first, uninstalling},
@@ -206,7 +206,7 @@ func TestAClusterUpgradePutsStockBack(t *testing.T) {
 		upgrade(w)
 		want := w.deployment().Spec
 		if reinstall {
-			out, _ := w.run(session{}, installing(request{image: absentImage}))
+			out, _ := w.run(session{}, installing(request{image: new(absentImage)}))
 			mention(t, out, "Rolled back")
 			w.succeeds(plain)
 			mention(t, w.corefile(configName), "# mine", "fallback 192.0.2.1")
@@ -290,8 +290,8 @@ func TestNodesThatAreLeftOut(t *testing.T) {
 			w.ok(nil, plane.Client.CoreV1().Nodes().Delete(context.Background(), name, metav1.DeleteOptions{}))
 		})
 	}
-	w.changesNothing(installing(request{image: goodImage, nodes: list("192.168.78.0/24")}), "no Node has an address in --nodes 192.168.78.0/24")
-	w.succeeds(installing(request{image: goodImage, nodes: list("192.168.77.0/24")}), "get no short names: far.")
+	w.changesNothing(installing(request{image: new(goodImage), nodes: list("192.168.78.0/24")}), "no Node has an address in --nodes 192.168.78.0/24")
+	w.succeeds(installing(request{image: new(goodImage), nodes: list("192.168.77.0/24")}), "get no short names: far.")
 	w.edit(configName, "192.168.77.0/24", "192.168.78.0/24") // an edit may be meant
 	w.succeeds(plain, "get no short names: far, near.")
 	if out, err := w.run(session{}, installing(request{nodes: list("192.168.0.0/16")})); err != nil || strings.Contains(out, "no short names") {
@@ -329,9 +329,9 @@ func TestRefusals(t *testing.T) {
 		w := newWorld(t)
 		w.edit("coredns", "resolv.conf", "resolv.conf {\nprefer_udp\n}")
 		w.changesNothing(plain, `"prefer_udp" (line 7)`, "--keep-forward")
-		w.changesNothing(installing(request{image: goodImage, keepForward: true, fallbacks: list("192.0.2.1")}), "delete this forward line")
-		w.succeeds(installing(request{image: goodImage, keepForward: true}))
-		w.succeeds(installing(request{image: newerImage}))
+		w.changesNothing(installing(request{image: new(goodImage), keepForward: true, fallbacks: list("192.0.2.1")}), "delete this forward line")
+		w.succeeds(installing(request{image: new(goodImage), keepForward: true}))
+		w.succeeds(installing(request{image: new(newerImage)}))
 		mention(t, w.corefile(configName), "prefer_udp")
 	})
 	t.Run("a bad edit", func(t *testing.T) {
@@ -378,11 +378,11 @@ func TestStranded(t *testing.T) {
 
 func TestFlagsAreChecked(t *testing.T) {
 	for want, r := range map[string]request{
-		"is no image name":            {image: "two words"},
-		`--fallback "dns.example"`:    {image: goodImage, fallbacks: list("dns.example")},
-		`--fallback "/a }\nlog"`:      {image: goodImage, fallbacks: list("/a }\nlog")},
-		`--nodes "10.0.0.0/33"`:       {image: goodImage, nodes: list("10.0.0.0/33")},
-		`--nodes "fe80::1%a\nreload"`: {image: goodImage, nodes: list("fe80::1%a\nreload")},
+		"is no image name":            {image: new("two words")},
+		`--fallback "dns.example"`:    {image: new(goodImage), fallbacks: list("dns.example")},
+		`--fallback "/a }\nlog"`:      {image: new(goodImage), fallbacks: list("/a }\nlog")},
+		`--nodes "10.0.0.0/33"`:       {image: new(goodImage), nodes: list("10.0.0.0/33")},
+		`--nodes "fe80::1%a\nreload"`: {image: new(goodImage), nodes: list("fe80::1%a\nreload")},
 	} {
 		if err := r.validate(); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)

@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/utils/ptr"
 
 	"example.com/nodebridge/cmd/nodebridge/internal/cluster"
 	"example.com/nodebridge/cmd/nodebridge/internal/corefile"
@@ -73,7 +74,7 @@ func (s *session) plan(ctx context.Context, r request) (*plan, error) {
 	if err := s.planRecord(p); err != nil {
 		return nil, err
 	}
-	image := cmp.Or(r.image, s.installedImage(p.live))
+	image := ptr.Deref(r.image, s.installedImage(p.live))
 	if image == "" {
 		return nil, errors.New("--image is required; build one with `make image IMAGE=REF` or `make push IMAGE=REF`")
 	}

@@ -38,7 +38,11 @@ func MissingValue(cmd *cobra.Command, _ []string) (err error) {
 
 // NoArgs is cobra.NoArgs, with a guess at what was meant.
 func NoArgs(cmd *cobra.Command, args []string) error {
-	if err := MissingValue(cmd, args); err != nil || len(args) == 0 {
+	if len(args) == 0 {
+		return nil
+	}
+	// The stray argument may be the value of a flag that was swallowed.
+	if err := MissingValue(cmd, args); err != nil {
 		return err
 	}
 	if cmd.HasSubCommands() {

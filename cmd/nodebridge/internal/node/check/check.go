@@ -13,6 +13,7 @@ import (
 	"github.com/miekg/dns"
 
 	"example.com/nodebridge/cmd/nodebridge/internal/node/host"
+	"example.com/nodebridge/plugin/nodebridge/names"
 )
 
 // samples is how often we ask who we are: replicas see different source addresses, and may differ in version.
@@ -41,7 +42,7 @@ func (c *Checker) fail(fault, fix string) {
 }
 
 // Run prints its findings, and reports whether all is well. It tries the given names after two of its own.
-func (c *Checker) Run(ctx context.Context, names []string) bool {
+func (c *Checker) Run(ctx context.Context, given []string) bool {
 	served := c.reachable(ctx) && c.knownAsNode(ctx)
 	unwired := c.wiring(ctx)
 	if served {
@@ -50,7 +51,7 @@ func (c *Checker) Run(ctx context.Context, names []string) bool {
 		if len(addresses(ctx, c.clusterDNS(), "kubernetes."+c.Settings.Suffix)) > 0 {
 			worked = c.name(ctx, "kubernetes", unwired) && worked
 		}
-		for _, name := range names {
+		for _, name := range given {
 			c.name(ctx, name, unwired)
 		}
 		if worked && unwired != nil && unwired.byHand {
@@ -174,19 +175,18 @@ func (c *Checker) relay(plan host.Plan) netip.AddrPort {
 
 // name compares what the host's resolver says with what cluster DNS says.
 func (c *Checker) name(ctx context.Context, name string, unwired *gap) bool {
-	full := name
-	if !dns.IsSubDomain(c.Settings.Zone+".", name+".") && !dns.IsSubDomain(c.Settings.Suffix+".", name+".") {
+	rules := names.Rules{Zones: []string{c.Settings.Zone + "."}, Suffix: c.Settings.Suffix + "."}
+	n, full := rules.Parse(name+"."), name
+	if !n.Full() && !n.Suffixed {
 		full += "." + c.Settings.Suffix
 	}
 	want := addresses(ctx, c.clusterDNS(), full)
+	if len(want) == 0 {
+		return c.notInCluster(ctx, name, n)
+	}
 	got, err := c.Lookup(ctx, name)
 	services := c.Host.NameServices()
 	switch mdns := swallower(services); {
-	case len(want) == 0 && len(got) > 0 && full != name && !strings.HasSuffix(name, ".svc"):
-		c.say("ok", "the host resolves %s to %s, as an outside name: the cluster has no address for it", name, got[0])
-		return true
-	case len(want) == 0:
-		c.fail("cluster DNS has no address for "+name, "`nodebridge explain "+name+"` says why; if it is an outside name, the site's servers gave none either")
 	case slices.ContainsFunc(got, func(a netip.Addr) bool { return slices.Contains(want, a) }):
 		c.say("ok", "the host resolves %s to %s", name, got[0])
 		return true
@@ -204,6 +204,18 @@ func (c *Checker) name(ctx context.Context, name string, unwired *gap) bool {
 			fmt.Sprintf("the hosts line of /etc/nsswitch.conf (%+q) must reach dns, and nscd may remember a miss (`nscd -i hosts`); "+
 				"musl and, for a dotted short name, nss-resolve need the full name", strings.Join(services, " ")))
 	}
+	return false
+}
+
+// notInCluster judges a name that cluster DNS has no address for.
+func (c *Checker) notInCluster(ctx context.Context, name string, n names.Name) bool {
+	if !n.Full() && !n.Reserved() {
+		if got, _ := c.Lookup(ctx, name); len(got) > 0 {
+			c.say("ok", "the host resolves %s to %s, as an outside name: the cluster has no address for it", name, got[0])
+			return true
+		}
+	}
+	c.fail("cluster DNS has no address for "+name, "`nodebridge explain "+name+"` says why; if it is an outside name, the site's servers gave none either")
 	return false
 }
 
