@@ -19,6 +19,7 @@ func TestSlipsOnTheCommandLine(t *testing.T) {
 		"install --image a/b --dry-run=client":        `--dry-run cannot be "client"; write --dry-run or`,
 		"install --imgae a/b":                         "see `nodebridge install --help`",
 		"node setup now":                              "takes only flags",
+		"node wire":                                   "unknown command",
 		"node chek":                                   "has agent, check, setup, undo",
 		"check":                                       "Did you mean this?\n\tnode",
 		"node check redis:6379":                       "no port",

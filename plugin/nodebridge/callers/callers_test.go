@@ -33,6 +33,29 @@ func TestNodeAddresses(t *testing.T) {
 	}
 }
 
+func TestEveryTunnelAnnotation(t *testing.T) {
+	for key, address := range map[string]string{
+		"projectcalico.org/IPv4Address":                "10.9.0.1",
+		"projectcalico.org/IPv6Address":                "fd00:9::1",
+		"projectcalico.org/IPv4IPIPTunnelAddr":         "10.9.0.1",
+		"projectcalico.org/IPv4VXLANTunnelAddr":        "10.9.0.1",
+		"projectcalico.org/IPv6VXLANTunnelAddr":        "fd00:9::1",
+		"projectcalico.org/IPv4WireguardInterfaceAddr": "10.9.0.1",
+		"projectcalico.org/IPv6WireguardInterfaceAddr": "fd00:9::1",
+		"network.cilium.io/ipv4-cilium-host":           "10.9.0.1",
+		"network.cilium.io/ipv6-cilium-host":           "fd00:9::1",
+		"io.cilium.network.ipv4-cilium-host":           "10.9.0.1",
+		"io.cilium.network.ipv6-cilium-host":           "fd00:9::1",
+	} {
+		var node corev1.Node
+		node.Annotations = map[string]string{key: address}
+		var table Table
+		if table.Replace(nil, NewNode(&node)); !table.IsNode(netip.MustParseAddr(address), nil) {
+			t.Errorf("%s does not make %s a node", key, address)
+		}
+	}
+}
+
 func TestAnAddressOutlivesOneOfItsNodes(t *testing.T) {
 	ip := Source(&net.UDPAddr{IP: net.ParseIP("192.168.0.1")}) // 16 bytes, as on a dual-stack socket
 	addrs := []Address{{IP: netip.MustParseAddr("192.168.0.1")}}

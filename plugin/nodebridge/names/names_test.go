@@ -80,7 +80,7 @@ func TestContested(t *testing.T) {
 	site := []string{"hq.acme."}
 	for name, want := range map[string]bool{
 		"docker.io": true, "github.io": true, "a.dev": true, "a.storage": true, "a.b.com": true, "a.za": true, "a.ck": true, "a.np": true, "a.xn--p1ai": true,
-		"a.internal": true, "a.local": true, "a.acme": true, "bare": true,
+		"a.internal": true, "a.corp": true, "a.home": true, "a.lan": true, "a.local": true, "a.localdomain": true, "a.test": true, "a.acme": true, "bare": true,
 		"a.team-a": false, "a.default": false, "a.prod": false, "registry": false, "docker.io.svc": false, "a.b.io.svc.cluster.local": false,
 	} {
 		if n := rules.Parse(name + "."); rules.Contested(&n, site) != want {
